@@ -1,0 +1,1 @@
+"""What goes in and comes out: validation, labels, preprocessing, results and files."""

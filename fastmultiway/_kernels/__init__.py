@@ -1,0 +1,1 @@
+"""Compiled code. Callers validate shapes and types: nothing here checks them."""

@@ -1,0 +1,145 @@
+"""Least-squares Tucker fits by alternating subspace steps, with extrapolation."""
+
+from typing import Annotated, Any
+
+import numpy as np
+from numba import from_dtype
+
+from .arrays import ConstIntegers, ConstMatrix, Matrix, Vector, assign, copy, flat, transpose
+from .compiler import kernel, routine
+from .linalg import add_scaled, column_signs, dot, eigh, orthonormalize, scale, squares
+from .matmul import cross, matmul
+from .products import Tensor
+from .projection import (
+    ALL_MODES,
+    Modes,
+    Workspace,
+    core_shape,
+    factor_of,
+    impute,
+    multiply,
+    project,
+    rows_of,
+)
+from .starts import power_step
+
+SHRINKAGE = 0.1  # Imputed cells are the model times 1 - SHRINKAGE * (1 - explained).
+
+PROGRESS = np.dtype(
+    [
+        ("total", np.float64),  # The sum of squares of the observed cells.
+        ("tolerance", np.float64),
+        ("sse", np.float64),
+        ("fitted_gaps", np.float64),  # The model's sum of squares over the gaps.
+        ("gain", np.float64),  # Of the last sweep.
+        ("sweeps", np.int64),
+        ("streak", np.int64),  # Extrapolated sweeps since the last restart.
+        ("quiet", np.int64),  # Sweeps in a row that gained less than the tolerance.
+    ]
+)
+Progress = Annotated[Any, from_dtype(PROGRESS)]
+
+
+@routine
+def _extrapolate(basis: Matrix, previous: ConstMatrix, momentum: float) -> Matrix:
+    """Go on in the direction that the subspace moved, whatever turns its basis took."""
+    ahead = matmul(previous, cross(previous, basis))
+    scale(flat(ahead), -momentum)
+    add_scaled(flat(ahead), 1.0 + momentum, flat(basis))
+    return orthonormalize(ahead)
+
+
+@routine
+def _sweep(x: Tensor, work: Workspace, previous: Vector, momentum: float) -> tuple[float, float]:
+    """Update every factor once. Return the core's sum of squares before and after."""
+    modes, factors, _ = work
+    cells = 1.0
+    for m in range(modes.size):
+        cells *= modes[m].length
+    before = -1.0
+    for k in range(modes.size):
+        mode = modes[k].visit
+        if modes[mode].rank == 0:
+            continue
+        y, factor = project(x, work, mode), factor_of(factors, modes, mode)
+        basis, energy = power_step(y, factor)
+        before = energy if before < 0.0 else before
+        # Where a pass over the tensor costs far more than a step, finish the small problem.
+        first_gain = -1.0
+        for _step in range(min(8, int(cells / (12.0 * y.size + 12000.0)))):
+            basis, reached = power_step(y, basis)
+            gain, energy = reached - energy, reached
+            if gain <= max(0.02 * first_gain, 1e-13 * energy):
+                break
+            first_gain = max(first_gain, gain)
+        old = factor_of(previous, modes, mode)
+        ahead = _extrapolate(basis, old, momentum) if momentum > 0.0 else basis
+        assign(flat(old), flat(basis))
+        assign(flat(factor), flat(ahead))
+    return before, squares(cross(y, factor))
+
+
+@kernel
+def advance(
+    x: Tensor,
+    work: Workspace,
+    previous: Vector,
+    gaps: ConstIntegers,
+    targets: Vector,
+    progress: Progress,
+    sweeps: int,
+) -> bool:
+    """Run up to this many more sweeps, and return whether the fit has converged.
+
+    With gaps, the objective adds the shrinkage times the model's squares over them.
+    """
+    total = progress.total
+    for _ in range(sweeps):
+        momentum = progress.streak / (progress.streak + 3.0)
+        before, after = _sweep(x, work, previous, momentum)
+        sse, fitted_gaps, distance = total - after, 0.0, 0.0
+        shrinkage = SHRINKAGE * min(1.0, max(0.0, progress.sse / total))
+        if gaps.size:
+            fitted_gaps, surplus, distance = impute(
+                x, work, work.factors, gaps, targets, 1.0 - shrinkage, momentum
+            )
+            sse -= surplus
+        gain = progress.sse - sse + shrinkage * (progress.fitted_gaps - fitted_gaps)
+        if progress.sweeps == 0:
+            gain = after - before
+        size = max(abs(gain), distance)
+        fast = size < 0.05 * progress.gain and momentum == 0.0
+        quiet = size <= progress.tolerance * sse + 4e-15 * total
+        progress.quiet = progress.quiet + 1 if quiet else 0
+        progress.streak = 0 if gain < 0.0 or fast or progress.sweeps == 0 else progress.streak + 1
+        progress.sse, progress.fitted_gaps, progress.gain = sse, fitted_gaps, size
+        progress.sweeps += 1
+        # Components too small to show in the sum of squares need the second quiet sweep.
+        if progress.quiet >= (1 if fast and sse > 1e-10 * total else 2):
+            return True
+    return False
+
+
+@routine
+def to_principal_axes(core: Vector, modes: Modes, factors: Vector, mode: int) -> Vector:
+    """Turn a factor so that the core's slices are orthogonal and ordered. Return the new core."""
+    shape, factor = core_shape(modes), factor_of(factors, modes, mode)
+    rows = rows_of(core, shape, mode)
+    rotation = eigh(matmul(rows, transpose(rows)))[1]
+    signs = column_signs(matmul(factor, rotation))
+    for r in range(signs.size):
+        for s in range(signs.size):
+            rotation[r, s] *= signs[s]
+    assign(flat(factor), flat(matmul(factor, rotation)))
+    return multiply(core, shape, mode, rotation, 0)
+
+
+@kernel
+def finish(x: Tensor, work: Workspace) -> tuple[Vector, float]:
+    """Put the factors in principal-axes form. Return the core and its sum of squares."""
+    core = flat(copy(project(x, work, ALL_MODES)))
+    for mode in range(work.modes.size):
+        if work.modes[mode].rank > 0:
+            core = to_principal_axes(core, work.modes, work.factors, mode)
+    work.partial[-1] = -1.0
+    return core, dot(core, core)

@@ -1,0 +1,194 @@
+"""Mode products and sums of squares: the kernels that read a whole tensor.
+
+A tensor in C order is seen from one mode as ``(before, size, after)``, so nothing is unfolded.
+Tensors come as an address and a cell size, which lets one compiled function read float32 too.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import prange
+
+from .arrays import ConstIntegers, ConstMatrix, Vector, address, new_vector, pointer
+from .compiler import call_address, inline, kernel, parallel_kernel, routine
+from .matmul import gemm
+from .tiles import LANES
+
+PARALLEL_CELLS = 1 << 17  # Below this, waking threads costs more than they save.
+_BLOCK_CELLS = 1 << 15
+_CACHED_CELLS = 1 << 15
+_STAGE_CELLS = 1 << 12
+
+
+class Tensor(NamedTuple):
+    """Cells that the caller keeps alive, and the parallel product's address (0 for serial)."""
+
+    address: int
+    itemsize: int
+    team: int
+
+
+class Product(NamedTuple):
+    """``out[b, r, a] = Σ source[b, i, a] · matrix[i, r]``, cut into fixed blocks."""
+
+    source: int
+    itemsize: int
+    before: int
+    size: int
+    after: int
+    matrix: int
+    rank: int
+    out: int
+    height: int  # Of a block, along `before`.
+    width: int  # Of a block, along `after`.
+    n_blocks: int
+
+
+@routine
+def _widen(source: int, row_stride: int, rows: int, columns: int, stage: int) -> None:
+    """Copy a panel of float32 cells to float64."""
+    for i in range(rows):
+        narrow = pointer(source + i * row_stride, np.float32)
+        wide = pointer(stage + 8 * i * columns, np.float64)
+        for j in range(columns):
+            wide[j] = narrow[j]
+
+
+@routine
+def _contract_last(job: Product, first: int, last: int, stage: int) -> None:
+    """Rows of the tensor times the matrix."""
+    stride = job.itemsize * job.size
+    direct = job.itemsize == 8
+    slab = job.size if direct and job.size * job.rank <= _CACHED_CELLS else min(job.size, 256)
+    height = last - first if direct and job.rank <= 3 * LANES else max(1, _STAGE_CELLS // slab)
+    for row in range(first, last, height):
+        rows = min(height, last - row)
+        for k in range(0, job.size, slab):
+            depth = min(slab, job.size - k)
+            left = (job.source + row * stride + k * job.itemsize, stride, 8)
+            if not direct:
+                _widen(left[0], stride, rows, depth, stage)
+                left = (stage, 8 * depth, 8)
+            right = (job.matrix + 8 * k * job.rank, 8 * job.rank)
+            out = (job.out + 8 * row * job.rank, 8 * job.rank)
+            gemm((rows, job.rank, depth), left, right, out, k > 0, max(8 * stride, 2048))
+
+
+@routine
+def _contract_inner(job: Product, index: int, first: int, last: int, stage: int) -> None:
+    """The matrix's transpose times some columns of one slice of the tensor."""
+    stride, columns = job.itemsize * job.after, last - first
+    direct = job.itemsize == 8
+    cached = job.before * job.size * job.after <= _CACHED_CELLS
+    # Memory streams best a few long rows at a time.
+    slab = job.size if cached and direct else max(8, _STAGE_CELLS // columns)
+    source = job.source + index * job.size * stride + first * job.itemsize
+    out = (job.out + 8 * (index * job.rank * job.after + first), 8 * job.after)
+    for k in range(0, job.size, slab):
+        depth = min(slab, job.size - k)
+        right = (source + k * stride, stride)
+        if not direct:
+            _widen(right[0], stride, depth, columns, stage)
+            right = (stage, 8 * columns)
+        left = (job.matrix + 8 * k * job.rank, 8, 8 * job.rank)
+        gemm((job.rank, columns, depth), left, right, out, k > 0, depth * stride)
+
+
+@routine
+def _run_block(job: Product, block: int, stage: Vector) -> None:
+    across = (job.after + job.width - 1) // job.width
+    first, column = block // across * job.height, block % across * job.width
+    last = min(job.before, first + job.height)
+    if job.after == 1:
+        _contract_last(job, first, last, address(stage))
+    else:
+        for index in range(first, last):
+            _contract_inner(job, index, column, min(job.after, column + job.width), address(stage))
+
+
+@routine
+def _run_blocks(job: Product, first: int, last: int) -> None:
+    stage = new_vector(0 if job.itemsize == 8 else _STAGE_CELLS)
+    for block in range(first, last):
+        _run_block(job, block, stage)
+
+
+@parallel_kernel
+def product_in_parallel(job: Product) -> None:
+    # Plain integers cross into the parallel body; the tuple is rebuilt there.
+    source, itemsize, before, size, after, matrix, rank, out, height, width, n_blocks = job
+    for block in prange(n_blocks):
+        part = Product(source, itemsize, before, size, after, matrix, rank, out, height, width, 0)
+        _run_blocks(part, np.int64(block), np.int64(block) + 1)
+
+
+@kernel
+def contract(x: Tensor, view: tuple[int, int, int], matrix: ConstMatrix, out: Vector) -> None:
+    """Contract the middle axis of ``view`` with the rows of ``matrix``, into ``out``."""
+    before, size, after = view
+    rank = matrix.shape[1]
+    across = (after + 511) // 512
+    width = min(after, ((after + across - 1) // across + 7) // 8 * 8)
+    height = max(24 if after == 1 else 1, _BLOCK_CELLS // (max(size, rank) * width) // 24 * 24)
+    n_blocks = (before + height - 1) // height * ((after + width - 1) // width)
+    job = Product(
+        x.address, x.itemsize, before, size, after, address(matrix), rank, address(out),
+        height, width, n_blocks,
+    )  # fmt: skip
+    if x.team != 0 and n_blocks > 1 and before * max(size, rank) * after >= PARALLEL_CELLS:
+        call_address(x.team, job)
+    else:
+        _run_blocks(job, 0, n_blocks)
+
+
+@inline
+def view_from(shape: ConstIntegers, mode: int) -> tuple[int, int, int]:
+    """A shape as ``(before, size, after)``."""
+    before = after = 1
+    for m in range(shape.size):
+        if m < mode:
+            before *= shape[m]
+        elif m > mode:
+            after *= shape[m]
+    return before, shape[mode], after
+
+
+@routine
+def _block_squares(source: int, itemsize: int, size: int, block: int) -> float:
+    start = block * _BLOCK_CELLS
+    count = min(_BLOCK_CELLS, size - start)
+    total = 0.0
+    if itemsize == 8:
+        wide = pointer(source + 8 * start, np.float64)
+        for i in range(count):
+            total += wide[i] * wide[i]
+    else:
+        narrow = pointer(source + 4 * start, np.float32)
+        for i in range(count):
+            total += np.float64(narrow[i]) * np.float64(narrow[i])
+    return total
+
+
+@routine
+def _add_up(values: Vector) -> float:
+    total = 0.0
+    for i in range(values.size):
+        total += values[i]
+    return total
+
+
+@kernel
+def total_squares(source: int, itemsize: int, size: int) -> float:
+    """The sum of squares of ``size`` cells. It is finite only if they all are."""
+    sums = new_vector((size + _BLOCK_CELLS - 1) // _BLOCK_CELLS)
+    for block in range(sums.size):
+        sums[block] = _block_squares(source, itemsize, size, block)
+    return _add_up(sums)
+
+
+@parallel_kernel
+def total_squares_in_parallel(source: int, itemsize: int, size: int) -> float:
+    sums = new_vector((size + _BLOCK_CELLS - 1) // _BLOCK_CELLS)
+    for block in prange(sums.size):
+        sums[block] = _block_squares(source, itemsize, size, np.int64(block))
+    return _add_up(sums)

@@ -1,0 +1,180 @@
+"""Contractions of a tensor with the factors of a Tucker model, with no Kronecker product.
+
+A model's factors lie end to end in one vector, and a table of `MODE` records describes them.
+One partial product, of the tensor with the factor of an *anchor* mode, serves every other mode
+until the anchor itself is updated. So a sweep over three modes reads the tensor 1.5 times.
+"""
+
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+from numba import from_dtype, types
+
+from .arrays import (
+    ConstIntegers,
+    ConstMatrix,
+    ConstVector,
+    Integers,
+    Matrix,
+    Vector,
+    address,
+    flat,
+    matrix_at,
+    new_integers,
+    new_matrix,
+    new_vector,
+    pointer,
+    transpose,
+)
+from .compiler import inline, kernel, routine
+from .products import Tensor, contract, view_from
+
+MODE = np.dtype(
+    [
+        ("length", np.int64),
+        ("rank", np.int64),  # 0 leaves the mode unreduced.
+        ("offset", np.int64),  # Of its factor.
+        ("anchor", np.int64),  # The mode to contract first when updating this one, or -1.
+        ("visit", np.int64),  # Read down the table: the modes in the order of a sweep.
+        ("cheapest", np.int64),  # Read down the table: the modes, most shrinking first.
+    ]
+)
+Modes = Annotated[Any, types.Array(from_dtype(MODE), 1, "C")]
+ALL_MODES = -1
+
+
+class Workspace(NamedTuple):
+    modes: Modes
+    factors: Vector
+    partial: Vector  # Its last cell names the anchor that it holds, or is -1.
+
+
+@inline
+def factor_of(factors: Vector, modes: Modes, mode: int) -> Matrix:
+    return matrix_at(factors, modes[mode].offset, modes[mode].length, modes[mode].rank)
+
+
+@routine
+def full_shape(modes: Modes) -> Integers:
+    shape = new_integers(modes.size)
+    for m in range(modes.size):
+        shape[m] = modes[m].length
+    return shape
+
+
+@routine
+def core_shape(modes: Modes) -> Integers:
+    shape = full_shape(modes)
+    for m in range(modes.size):
+        if modes[m].rank > 0:
+            shape[m] = modes[m].rank
+    return shape
+
+
+@routine
+def multiply(
+    cells: ConstVector, shape: Integers, mode: int, matrix: ConstMatrix, team: int
+) -> Vector:
+    """Contract a mode with the rows of ``matrix``, and update ``shape`` to match."""
+    view = view_from(shape, mode)
+    shape[mode] = matrix.shape[1]
+    out = new_vector(view[0] * shape[mode] * view[2])
+    contract(Tensor(address(cells), 8, team), view, matrix, out)
+    return out
+
+
+@routine
+def copy_rows(source: int, view: tuple[int, int, int]) -> Matrix:
+    """The float64 tensor at an address, with one row for each index of the middle axis."""
+    before, size, after = view
+    cells, rows = pointer(source, np.float64), new_matrix(size, before * after)
+    for b in range(before):
+        for i in range(size):
+            for a in range(after):
+                rows[i, b * after + a] = cells[(b * size + i) * after + a]
+    return rows
+
+
+@routine
+def rows_of(cells: Vector, shape: ConstIntegers, mode: int) -> Matrix:
+    before, size, after = view_from(shape, mode)
+    if before == 1:
+        return matrix_at(cells, 0, size, after)
+    if after == 1:
+        return transpose(matrix_at(cells, 0, before, size))
+    return copy_rows(address(cells), (before, size, after))
+
+
+@routine
+def hold_anchor(x: Tensor, work: Workspace, anchor: int) -> None:
+    view = view_from(full_shape(work.modes), anchor)
+    contract(x, view, factor_of(work.factors, work.modes, anchor), work.partial)
+    work.partial[-1] = anchor
+
+
+@kernel
+def project(x: Tensor, work: Workspace, mode: int) -> Matrix:
+    """The tensor contracted with every factor but this mode's, with a row for each of its indices.
+
+    `ALL_MODES` gives the core, as one row. The result may be a view of the workspace.
+    """
+    modes, factors, partial = work
+    shape = full_shape(modes)
+    anchor = int(partial[-1])
+    if anchor < 0 or anchor == mode:
+        anchor = modes[0].cheapest if mode == ALL_MODES else modes[mode].anchor
+        if anchor < 0:  # No other mode is reduced.
+            partial[-1] = -1.0
+            return copy_rows(x.address, view_from(shape, mode))
+        hold_anchor(x, work, anchor)
+    before, _, after = view_from(shape, anchor)
+    shape[anchor] = modes[anchor].rank
+    cells = flat(matrix_at(partial, 0, before * shape[anchor], after))
+    for k in range(modes.size):
+        m = modes[k].cheapest
+        if m != mode and m != anchor and modes[m].rank > 0:
+            cells = multiply(cells, shape, m, factor_of(factors, modes, m), x.team)
+    if mode == ALL_MODES:
+        return matrix_at(cells, 0, 1, cells.size)
+    return rows_of(cells, shape, mode)
+
+
+@routine
+def expand(core: Vector, modes: Modes, factors: Vector, team: int) -> Vector:
+    """The cells of the model."""
+    shape = core_shape(modes)
+    for k in range(modes.size):
+        m = modes[modes.size - 1 - k].cheapest
+        if modes[m].rank > 0:
+            core = multiply(core, shape, m, transpose(factor_of(factors, modes, m)), team)
+    return core
+
+
+@kernel
+def impute(
+    x: Tensor,
+    work: Workspace,
+    bases: Vector,
+    gaps: ConstIntegers,
+    targets: Vector,
+    keep: float,
+    momentum: float,
+) -> tuple[float, float, float]:
+    """Fill the gaps with ``keep`` times the model, extrapolated from the last ``targets``.
+
+    Returns three sums of squares over the gaps: of the model, of the residuals less that of the
+    imputed cells, and of the distance that those cells had left to go.
+    """
+    model = expand(flat(project(x, work, ALL_MODES)), work.modes, bases, x.team)
+    cells = pointer(x.address, np.float64)
+    fitted = surplus = distance = 0.0
+    for k in range(gaps.size):
+        value, old = model[gaps[k]], cells[gaps[k]]
+        target = keep * value
+        fitted += value * value
+        surplus += value * (value - 2.0 * old)
+        distance += (target - old) * (target - old)
+        cells[gaps[k]] = target + momentum * (target - targets[k])
+        targets[k] = target
+    work.partial[-1] = -1.0
+    return fitted, surplus, distance

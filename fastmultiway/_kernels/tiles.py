@@ -1,0 +1,151 @@
+"""Register tiles: the innermost loops of every matrix product, written as LLVM vector code.
+
+Each cell of a result is one chain of multiply-adds in order of depth. So the bits of a product
+do not depend on the tile, the blocking or the number of threads.
+"""
+
+from types import SimpleNamespace
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from .cache import CPU_FEATURES
+
+# The most rows for a tile 1, 2 or 3 vectors wide, so that its sums stay in registers.
+LANES, MAX_ROWS = (8, (8, 8, 8)) if "+avx512f" in CPU_FEATURES else (4, (8, 6, 4))
+
+_INT, _INT32 = ir.IntType(64), ir.IntType(32)
+_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+_BYTES = 8 * LANES
+_CACHE_LINE = 64
+
+
+class _Emitter:
+    """Vector operations on integer addresses."""
+
+    def __init__(self, builder: Any) -> None:
+        self.builder = builder
+
+    def call(self, name: str, result: Any, *arguments: Any) -> Any:
+        shape = ir.FunctionType(result, [argument.type for argument in arguments])
+        function = cgutils.get_or_insert_function(self.builder.module, shape, name)
+        return self.builder.call(function, arguments)
+
+    def offset(self, base: Any, index: Any, step: Any) -> Any:
+        index, step = (_INT(n) if isinstance(n, int) else n for n in (index, step))
+        return self.builder.gep(base, [self.builder.mul(index, step)])
+
+    def splat(self, scalar: Any) -> Any:
+        empty = ir.VectorType(scalar.type, LANES)(ir.Undefined)
+        first = self.builder.insert_element(empty, scalar, _INT32(0))
+        return self.builder.shuffle_vector(first, empty, ir.VectorType(_INT32, LANES)(None))
+
+    def broadcast(self, place: Any) -> Any:
+        cell = self.builder.bitcast(place, ir.DoubleType().as_pointer())
+        return self.splat(self.builder.load(cell))
+
+    def load(self, place: Any, mask: Any) -> Any:
+        place = self.builder.bitcast(place, _VECTOR.as_pointer())
+        if mask is None:
+            return self.builder.load(place, align=8)
+        name = f"llvm.masked.load.v{LANES}f64.p0"
+        return self.call(name, _VECTOR, place, _INT32(8), mask, _VECTOR(None))
+
+    def store(self, value: Any, place: Any, mask: Any) -> None:
+        place = self.builder.bitcast(place, _VECTOR.as_pointer())
+        if mask is None:
+            self.builder.store(value, place, align=8)
+        else:
+            name = f"llvm.masked.store.v{LANES}f64.p0"
+            self.call(name, ir.VoidType(), value, place, _INT32(8), mask)
+
+    def prefetch(self, place: Any) -> None:
+        self.call("llvm.prefetch.p0", ir.VoidType(), place, _INT32(0), _INT32(2), _INT32(1))
+
+    def keep_rolled(self, latch: Any) -> None:
+        """Stop LLVM from unrolling a loop: that costs seconds to compile and gains nothing."""
+        module = self.builder.module
+        hint = module.add_metadata([ir.MetaDataString(module, "llvm.loop.unroll.disable")])
+        loop = ir.values.MDValue(module, [hint], name=str(len(module.metadata)))
+        loop.operands = (loop, hint)
+        latch.terminator.set_metadata("llvm.loop", loop)
+
+
+def _emit_tiles(emit: _Emitter, job: Any, rows: int, vectors: int, mask: Any) -> None:
+    builder = emit.builder
+    cells = [(i, j) for i in range(rows) for j in range(vectors)]
+    masks = [None] * (vectors - 1) + [mask]
+    sums = {cell: cgutils.alloca_once(builder, _VECTOR) for cell in cells}
+    with cgutils.for_range(builder, job.count) as tile:
+        a = emit.offset(job.a, tile.index, job.a_next)
+        b = emit.offset(job.b, tile.index, job.b_next)
+        c = emit.offset(job.c, tile.index, job.c_next)
+        ahead = emit.offset(job.ahead, tile.index, job.ahead_next)
+        out = {(i, j): emit.offset(emit.offset(c, i, job.c_row), j, _BYTES) for i, j in cells}
+        for cell in cells:
+            builder.store(_VECTOR(None), sums[cell])
+        with builder.if_then(cgutils.is_not_null(builder, job.accumulate)):
+            for cell in cells:
+                builder.store(emit.load(out[cell], masks[cell[1]]), sums[cell])
+        with cgutils.for_range(builder, job.depth) as step:
+            a_column = emit.offset(a, step.index, job.a_column)
+            b_row = emit.offset(b, step.index, job.b_row)
+            wanted = emit.offset(ahead, step.index, job.ahead_step)
+            for line in range(max(1, vectors * _BYTES // _CACHE_LINE)):
+                emit.prefetch(emit.offset(wanted, line, _CACHE_LINE))
+            right = [emit.load(emit.offset(b_row, j, _BYTES), masks[j]) for j in range(vectors)]
+            for i in range(rows):
+                left = emit.broadcast(emit.offset(a_column, i, job.a_row))
+                for j in range(vectors):
+                    terms = left, right[j], builder.load(sums[i, j])
+                    total = emit.call(f"llvm.fmuladd.v{LANES}f64", _VECTOR, *terms)
+                    builder.store(total, sums[i, j])
+            latch = builder.block
+        emit.keep_rolled(latch)
+        for cell in cells:
+            emit.store(builder.load(sums[cell]), out[cell], masks[cell[1]])
+
+
+@intrinsic
+def run_tiles(typing_context: Any, size: Any, a: Any, b: Any, c: Any, ahead: Any) -> Any:
+    """Compute ``c = a @ b``, or add it, for a run of equal tiles.
+
+    The arguments are tuples of addresses and strides in bytes, named below. Each ``next`` is the
+    stride from tile to tile. ``ahead`` is memory to prefetch, one ``step`` per unit of depth.
+    """
+    names = (
+        ("count", "rows", "columns", "depth", "accumulate"),
+        ("a", "a_row", "a_column", "a_next"),
+        ("b", "b_row", "b_next"),
+        ("c", "c_row", "c_next"),
+        ("ahead", "ahead_step", "ahead_next"),
+    )
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
+        emit, job = _Emitter(builder), SimpleNamespace()
+        for group, value in zip(names, values, strict=True):
+            vars(job).update(zip(group, cgutils.unpack_tuple(builder, value), strict=True))
+        for name in ("a", "b", "c", "ahead"):
+            setattr(job, name, builder.inttoptr(getattr(job, name), cgutils.voidptr_t))
+        last_column = builder.sub(job.columns, _INT(1))
+        last_lane = emit.splat(builder.urem(last_column, _INT(LANES)))
+        mask = builder.icmp_signed("<=", ir.VectorType(_INT, LANES)(list(range(LANES))), last_lane)
+        # A key's digits, in base 16, are rows and the width in half vectors (odd when ragged).
+        whole = builder.udiv(job.columns, _INT(LANES))
+        halves = builder.add(builder.add(builder.udiv(last_column, _INT(LANES)), _INT(1)), whole)
+        done = builder.append_basic_block("done")
+        switch = builder.switch(builder.add(builder.mul(halves, _INT(16)), job.rows), done)
+        for vectors, most in enumerate(MAX_ROWS, start=1):
+            for rows in range(1, most + 1):
+                for ragged in (0, 1):
+                    block = builder.append_basic_block("tile")
+                    switch.add_case(_INT(16 * (2 * vectors - ragged) + rows), block)
+                    builder.position_at_end(block)
+                    _emit_tiles(emit, job, rows, vectors, mask if ragged else None)
+                    builder.branch(done)
+        builder.position_at_end(done)
+
+    return types.none(*(types.UniTuple(types.int64, len(group)) for group in names)), generate

@@ -1,0 +1,140 @@
+"""Using threads without harming the program around us.
+
+Numba's threading layers and BLAS are shared by the whole process. GNU OpenMP dies in a forked
+child, the workqueue layer aborts when two threads enter it, and BLAS pools fight with both.
+"""
+
+import contextlib
+import functools
+import multiprocessing
+import numbers
+import os
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core.compiler_lock import global_compiler_lock
+
+_FORKED_WITHOUT_EXEC = 0x40  # A flag in the ninth field of Linux's /proc/self/stat.
+
+
+def _born_by_fork() -> bool:
+    try:
+        fields = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()
+    except OSError:
+        return False
+    return bool(int(fields[6]) & _FORKED_WITHOUT_EXEC)
+
+
+class _Process:
+    forked = _born_by_fork()
+    team = threading.Lock()
+    blas = threading.Condition()
+    blas_users: list[int] = []  # noqa: RUF012
+    blas_limit: Any = None
+
+
+def resolve_workers(workers: int | None) -> int:
+    if workers is None:
+        # Asking Numba for its thread count would start its threading layer.
+        limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+        configured: int = numba.config.NUMBA_NUM_THREADS
+        return min(configured, int(limit) or configured) if limit.isdecimal() else configured
+    if isinstance(workers, bool) or not isinstance(workers, numbers.Integral):
+        raise TypeError(f"workers must be a whole number or None, not {workers!r}.")
+    if workers < 1:
+        raise ValueError(f"workers must be at least 1, not {workers}. None uses every core.")
+    return int(workers)
+
+
+@functools.cache
+def _start_layer() -> None:
+    with global_compiler_lock:
+        unset = multiprocessing.get_start_method(allow_none=True) is None
+        numba.get_num_threads()
+        if unset:  # Numba fixes the start method as a side effect. Leave the choice open.
+            multiprocessing.set_start_method(None, force=True)
+
+
+@contextlib.contextmanager
+def _lead_team(workers: int) -> Iterator[bool]:
+    lock = _Process.team
+    if not lock.acquire(blocking=False):
+        yield False
+        return
+    try:
+        _start_layer()
+        previous = numba.get_num_threads()
+        wanted = min(workers, previous)
+        if wanted == previous:
+            yield wanted > 1
+            return
+        numba.set_num_threads(wanted)
+        try:
+            yield True
+        finally:
+            numba.set_num_threads(previous)
+    finally:
+        lock.release()
+
+
+_ALONE = contextlib.nullcontext(False)
+
+
+def team(workers: int | None, worthwhile: bool) -> contextlib.AbstractContextManager[bool]:
+    """Say whether the caller may run parallel kernels. Serial ones give the same results."""
+    if workers is None and not worthwhile:
+        return _ALONE
+    count = resolve_workers(workers)
+    return _lead_team(count) if worthwhile and count > 1 and not _Process.forked else _ALONE
+
+
+@functools.cache
+def _blas_pools() -> Any:
+    import scipy.linalg  # noqa: F401  (The controller sees only libraries that are loaded.)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextlib.contextmanager
+def serial_blas() -> Iterator[None]:
+    """Hold BLAS to one thread, so that results do not depend on its thread count."""
+    with _Process.blas:
+        if not _Process.blas_users:
+            _Process.blas_limit = _blas_pools().limit(limits=1)
+        _Process.blas_users.append(threading.get_ident())
+    try:
+        yield
+    finally:
+        with _Process.blas:
+            _Process.blas_users.remove(threading.get_ident())
+            if not _Process.blas_users:
+                _Process.blas_limit.restore_original_limits()
+            _Process.blas.notify_all()
+
+
+def _before_fork() -> None:
+    # A child would inherit the locks of BLAS or the compiler, held by a thread that it lacks.
+    # A thread inside `serial_blas` may be compiling, so wait for BLAS first.
+    _Process.blas.acquire()
+    me = threading.get_ident()
+    if me not in _Process.blas_users:
+        _Process.blas.wait_for(lambda: not _Process.blas_users)
+    global_compiler_lock.acquire()
+
+
+def _after_fork() -> None:
+    global_compiler_lock.release()
+    _Process.blas.release()
+
+
+def _in_child() -> None:
+    _after_fork()
+    _Process.forked = True
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)

@@ -1,0 +1,1 @@
+"""Resampling, and the stability of supports."""

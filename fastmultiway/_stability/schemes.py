@@ -1,0 +1,118 @@
+"""Resampling schemes. Each gives weights on the rows, or new noise for a fitted signal."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._data import checks
+from .._data.checks import Array
+from .._data.labels import Labels, as_levels, match_key, mention, positions
+from .._data.notices import is_from
+
+WEIGHTING = ("bootstrap", "bayesian", "pairs")
+REBUILDING = ("residual", "parametric")
+
+
+def read_scheme(resampling: Any, n_resamples: Any) -> tuple[str, int]:
+    scheme = checks.choice(resampling, "resampling", WEIGHTING + REBUILDING)
+    count = checks.whole(n_resamples, "n_resamples", 2, checks.MAX_RESAMPLES)
+    if scheme == "pairs" and count % 2:
+        raise ValueError(f"Pairs come in twos, so n_resamples must be even. Use {count + 1}.")
+    return scheme, count
+
+
+def _codes(values: Any, rows: Labels, name: str) -> tuple[Array, list[Any]]:
+    """Number the distinct labels in order of first appearance."""
+    wanted, where = rows.given(0), rows.names[0] if rows.names else "the resampled mode"
+    if not checks.is_sequence(values) or len(values) != rows.shape[0]:
+        found = f"has {len(values)}" if checks.is_sequence(values) else f"is {values!r}"
+        raise ValueError(f"{name} needs a label for each of the {rows.shape[0]} rows of {where}, but {found}.")
+    labels = as_levels(values)
+    if labels.ndim != 1:
+        raise ValueError(f"{name} must be one-dimensional, but it has shape {labels.shape}.")
+    indexed = values.to_series() if is_from(values, "xarray", "DataArray") and values.indexes else values
+    if wanted is not None and is_from(indexed, "pandas", "Series") and set(indexed.index) == set(wanted):
+        order = positions(wanted, as_levels(indexed.index), name)
+        labels = labels if order is None else labels[order]
+    keys = [match_key(label) for label in labels]
+    if any(key is None or str(key) in ("nan", "NaT", "<NA>") for key in keys):
+        raise ValueError(f"{name} has missing labels. Give every row one.")
+    numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
+    return np.array([numbers[key] for key in keys]), list(numbers)
+
+
+class Design(NamedTuple):
+    """The units that a scheme draws: rows, or clusters of rows, within strata."""
+
+    scheme: str
+    unit_of_row: Array
+    strata: tuple[Array, ...]  # The units in each.
+
+    @classmethod
+    def read(cls, scheme: str, rows: Labels, strata: Any, groups: Any) -> "Design":
+        size = rows.shape[0]
+        if groups is not None and scheme in REBUILDING:
+            raise ValueError(
+                f"groups draws whole clusters of rows, but resampling={scheme!r} draws no rows. "
+                'Use "bootstrap", "bayesian" or "pairs".'
+            )
+        units, names = (np.arange(size), []) if groups is None else _codes(groups, rows, "groups")
+        layers, titles = (np.zeros(size, int), []) if strata is None else _codes(strata, rows, "strata")
+        layer_of_unit = np.empty(units.max() + 1, int)
+        layer_of_unit[units] = layers
+        if (split := np.unique(units[layer_of_unit[units] != layers])).size:
+            raise ValueError(
+                f"Each of the groups must lie within one stratum, but {mention(names[u] for u in split)} do not."
+            )
+        members = np.split(np.argsort(layer_of_unit, kind="stable"), np.cumsum(np.bincount(layer_of_unit))[:-1])
+        lonely = [k for k, member in enumerate(members) if len(member) < 2]
+        if scheme in WEIGHTING and len(lonely) == len(members):
+            raise ValueError(
+                "There is nothing to resample: it takes two or more rows, or groups, within a stratum."
+            )
+        if scheme == "pairs" and lonely:
+            raise ValueError(
+                f"Pairs cannot halve a stratum of one: {mention(titles[k] for k in lonely)}. "
+                "Merge it with another."
+            )
+        return cls(scheme, units, tuple(members))
+
+    def weights(self, count: int, rng: "np.random.Generator") -> Array:
+        """A ``(count, rows)`` matrix. Rows 2k and 2k + 1 of pairs are complementary."""
+        if self.scheme in REBUILDING:
+            return np.broadcast_to(1.0, (count, len(self.unit_of_row)))
+        rows_in = np.bincount(self.unit_of_row)
+        weights = np.empty((count, len(rows_in)))
+        for units in self.strata:
+            size = len(units)
+            if self.scheme == "bootstrap":
+                draws = rng.integers(size, size=(count, size)) + size * np.arange(count)[:, None]
+                weights[:, units] = np.bincount(draws.ravel(), minlength=draws.size).reshape(count, size)
+            elif self.scheme == "bayesian":
+                draws = rng.standard_exponential((count, size))
+                weights[:, units] = draws / np.average(draws, 1, rows_in[units], keepdims=True)
+            else:
+                places = rng.permuted(np.tile(np.arange(size), (count // 2, 1)), axis=1)
+                weights[0::2, units] = places < size // 2
+                weights[1::2, units] = places >= size - size // 2
+        return weights[:, self.unit_of_row]
+
+    def noise(self, pools: list[Array], out: Array, seed: int) -> None:
+        """Fill ``out``, whose first axis is the rows, with noise like each stratum's pool."""
+        rng = np.random.default_rng(seed)
+        for rows, pool in zip(self.strata, pools, strict=True):
+            shape = (len(rows), *out.shape[1:])
+            if self.scheme == "residual":
+                draws = pool.take(rng.integers(len(pool), size=shape))
+            else:
+                draws = rng.standard_normal(shape)
+                draws *= pool[0]
+            out[rows if len(pools) > 1 else slice(None)] = draws
+
+    def pools(self, residuals: Array) -> list[Array]:
+        """Per stratum, the residuals to draw from, or their SD. NaN marks a gap."""
+        pools = [residuals[rows][~np.isnan(residuals[rows])] for rows in self.strata]
+        pools = [pool if pool.size else np.zeros(1) for pool in pools]
+        if self.scheme == "residual":
+            return [pool - pool.mean() for pool in pools]
+        return [np.sqrt(np.square(pool).mean(keepdims=True)) for pool in pools]

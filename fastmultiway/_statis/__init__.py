@@ -1,0 +1,1 @@
+"""STATIS and STATIS-dual, dense and sparse."""

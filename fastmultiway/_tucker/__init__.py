@@ -1,0 +1,1 @@
+"""Tucker models, dense and sparse."""

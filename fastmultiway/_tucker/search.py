@@ -1,0 +1,198 @@
+"""Finding the best dense fit: single starts, and as many more as their disagreement calls for."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from .._data.checks import Array
+from .._data.labels import Labels
+from .._data.observed import Observed
+from .._kernels.dense import PROGRESS, SHRINKAGE, advance
+from .._kernels.starts import complete_start, sketch_start
+from .._runtime.tasks import slices
+from .algebra import contracted
+from .ranks import Ranks
+from .spectrum import leading_vectors
+from .workspace import Factors, Fitter
+
+ROUGH = 1e-7  # The tolerance at which starts are compared.
+COMPRESS_CELLS = 100_000
+_SEED_STRIDE = 64
+
+
+class Effort(NamedTuple):
+    n_starts: int | None  # None adds starts while they disagree.
+    tol: float
+    max_iter: int
+    seed: int
+
+
+class Solution(NamedTuple):
+    factors: Factors
+    core: Array
+    sse: float
+    imputed: Array
+    converged: bool
+    n_iter: int
+
+
+class Attempt(NamedTuple):
+    """Where one start ended."""
+
+    loss: float
+    loadings: Array
+    imputed: Array
+    n_iter: int
+
+
+def same_optimum(loss: float, other: float, total: float) -> bool:
+    return abs(loss - other) <= 10.0 * ROUGH * min(loss, other) + 1e-12 * total
+
+
+def gap_share(sse: float, total: float) -> float:
+    """The share of the model that fills a gap."""
+    return 1.0 - SHRINKAGE * min(1.0, max(0.0, sse / total))
+
+
+class DenseFitter(Fitter):
+    def __init__(self, data: Observed, ranks: Ranks, parallel: bool = False) -> None:
+        super().__init__(data, ranks, parallel)
+        self.previous = np.empty(self.plan.n_loadings)
+        self.record = np.zeros(1, PROGRESS)
+        self.progress = self.record[0]
+
+    def sketch(self, seed: int) -> None:
+        sketch_start(self.x, self.work, seed)
+
+    def start_from(self, factors: Factors, seed: int) -> None:
+        """Use the leading columns of these factors, and random ones where they have too few."""
+        kept = np.zeros(len(self.ranks), np.int64)
+        for mode, (given, slot) in enumerate(zip(factors, self.plan.slots, strict=False)):
+            if given is not None and slot is not None:
+                kept[mode] = count = min(given.shape[1], slot[2])
+                self.work.factors[slot[0] : slot[1]].reshape(-1, slot[2])[:, :count] = given[:, :count]
+        complete_start(self.work, kept[::-1].copy() if self.flipped else kept, seed)
+
+    def run(self, tol: float, max_iter: int) -> bool:
+        total = self.data.total
+        self.record[0] = total, tol, total, 0.0, 0.0, 0, 0, 0
+        arguments = self.x, self.work, self.previous, self.data.gaps, self.targets, self.progress
+        for sweeps in slices(max_iter, self.plan.sweep_cost):
+            if advance(*arguments, len(sweeps)):
+                return True
+        return False
+
+    def attempt(self, effort: Effort) -> Attempt:
+        """Run the present start to the rough tolerance."""
+        self.run(max(effort.tol, ROUGH), effort.max_iter)
+        total, _, sse, fitted_gaps, _, sweeps, *_ = self.progress.item()
+        loss = sse + (1.0 - gap_share(sse, total)) * fitted_gaps if fitted_gaps else sse
+        return Attempt(loss, self.work.factors.copy(), self.targets.copy(), sweeps)
+
+    def solve(self, effort: Effort, begun: Attempt | None = None) -> Solution:
+        """Run the present start, or an earlier attempt, to the end."""
+        done = 0
+        if begun is not None:
+            self.work.factors[:], done = begun.loadings, begun.n_iter
+            self.fill_gaps(begun.imputed)
+        converged = self.run(effort.tol, effort.max_iter - done)
+        *_, sse, _, _, sweeps, _, _ = self.progress.item()
+        core, sse = self.measure(gap_share(sse, self.data.total))
+        factors = self.split(self.work.factors.copy())
+        return Solution(factors, core, sse, self.targets.copy(), converged, done + sweeps)
+
+
+def explore(fitter: DenseFitter, effort: Effort, patience: int = 10) -> list[Attempt]:
+    """The distinct optima, best first, of the present start and of random ones after it."""
+    optima, hits, slowest = [fitter.attempt(effort)], [1], 0
+    for count in range(2, (effort.n_starts or 5 * patience) + 1):
+        fitter.start_from((), effort.seed + _SEED_STRIDE * count)
+        found = fitter.attempt(effort)
+        slowest = max(slowest, found.n_iter)
+        for k, known in enumerate(optima):
+            if same_optimum(found.loss, known.loss, fitter.data.total):
+                hits[k] += 1
+                break
+        else:
+            place = sum(known.loss < found.loss for known in optima)
+            optima.insert(place, found)
+            hits.insert(place, 1)
+        if effort.n_starts is None:
+            # Quick, unanimous starts mean a clear signal. Rivals mean that rarer optima may hide.
+            agreed = min(4, patience) if slowest <= 5 else patience
+            if count >= agreed if len(optima) == 1 else count >= 2.5 * patience and hits[0] >= 4:
+                break
+    return optima
+
+
+def compress(
+    data: Observed, ranks: Ranks, near: Solution, effort: Effort, parallel: bool
+) -> tuple[Observed, Factors]:
+    """The data in somewhat wider bases than a solution's, with its gaps as that one fills them."""
+    shape = data.labels.shape
+    wide = tuple(min(size, r + max(4, r // 2)) if r else 0 for size, r in zip(shape, ranks, strict=True))
+    fitter = DenseFitter(data, wide, parallel)
+    fitter.fill_gaps(near.imputed)
+    fitter.start_from(near.factors, effort.seed)
+    widened = fitter.solve(effort._replace(max_iter=1))
+    core = np.ascontiguousarray(widened.core)
+    # Counting what compression lost keeps each SSE near its value on the full data.
+    return Observed(core, widened.sse + float(np.square(core).sum()), Labels(core.shape)), widened.factors
+
+
+def lift(factors: Factors, bases: Factors) -> Factors:
+    pairs = zip(factors, bases, strict=True)
+    return [f if f is None or basis is None else contracted(basis, f, 1) for f, basis in pairs]
+
+
+def _search_compressed(
+    data: Observed, ranks: Ranks, first: Solution, effort: Effort, parallel: bool
+) -> Solution:
+    small, bases = compress(data, ranks, first, effort, parallel)
+    scout = DenseFitter(small, ranks)
+    pairs = zip(first.factors, bases, strict=True)
+    scout.start_from([f if f is None or b is None else contracted(f, b, 0) for f, b in pairs], 0)
+    known, best = scout.attempt(effort).loss, first
+    optima = explore(scout, effort)
+    rivals = [o for o in optima if not same_optimum(o.loss, known, small.total)]
+    # Compression favours the first fit, so a rival that is nearly as good may be better.
+    for rival in [o for o in rivals if o.loss < 1.003 * known][:3]:
+        fitter = DenseFitter(data, ranks, parallel)
+        fitter.fill_gaps(first.imputed)
+        fitter.start_from(lift(scout.split(rival.loadings), bases), effort.seed)
+        attempt = fitter.attempt(effort)
+        if fitter.progress["sse"] < best.sse:
+            best = min(best, fitter.solve(effort, attempt), key=lambda solution: solution.sse)
+    return best
+
+
+def _is_matrix_problem(data: Observed, ranks: Ranks) -> bool:
+    return sum(map(bool, ranks)) == 1 or sum(size > 1 for size in data.labels.shape) <= 2
+
+
+def best_fit(
+    data: Observed, ranks: Ranks, effort: Effort, init: Factors | None = None, parallel: bool = False
+) -> Solution:
+    """The least-squares fit. ``ranks`` has 0 for unreduced modes, and ``init=()`` is random."""
+    if not any(ranks):
+        return Solution([None] * len(ranks), np.array(data.values, float), 0.0, np.empty(0), True, 0)
+    if not data.gaps.size and _is_matrix_problem(data, ranks):
+        effort = effort._replace(n_starts=effort.n_starts or 1)  # An SVD has no local optima.
+        data = data.canonical() if sum(map(bool, ranks)) == 1 else data
+        mode = max(range(len(ranks)), key=lambda m: (ranks[m] > 0, m))
+        size = data.labels.shape[mode]
+        if init is None and 12 < min(size, data.values.size // size) <= 200 + 30 * ranks[mode]:
+            init = [None] * mode + [leading_vectors(data.values, mode, ranks[mode])]
+    fitter = DenseFitter(data, ranks, parallel)
+    if init is None:
+        fitter.sketch(effort.seed)
+    else:
+        fitter.start_from(init, effort.seed)
+    if effort.n_starts == 1:
+        return fitter.solve(effort)
+    if data.values.size <= max(COMPRESS_CELLS, 8 * math.prod(fitter.plan.core_shape)):
+        return fitter.solve(effort, explore(fitter, effort)[0])
+    first = fitter.solve(effort)
+    del fitter  # Its workspace is the largest array.
+    return _search_compressed(data, ranks, first, effort, parallel)

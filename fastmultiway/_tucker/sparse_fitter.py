@@ -1,0 +1,182 @@
+"""Driving the sparse kernels, and turning their state into a model."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from .._data.checks import Array
+from .._data.observed import Observed
+from .._kernels.linalg import column_signs
+from .._kernels.projection import ALL_MODES, project
+from .._kernels.sparse import (
+    CONVERGED,
+    REFIT,
+    RUNNING,
+    SELECT,
+    SWEEPS,
+    Model,
+    advance_sparse,
+    begin_stage,
+    start_sparse,
+)
+from .._kernels.sparse_step import LOADINGS, NONE, PENALTY, ROWS
+from .._runtime.tasks import slices
+from .._runtime.threads import serial_blas
+from .algebra import contracted, rows_along, without
+from .penalties import Penalties
+from .ranks import Ranks
+from .scores import RowRule
+from .search import Effort, Solution, gap_share
+from .workspace import Fitter
+
+NO_WEIGHTS = np.empty(0)
+
+
+class Selection(NamedTuple):
+    """The state of a penalised fit, from which others can start."""
+
+    model: Model
+    imputed: Array
+
+
+def copy_model(model: Model) -> Model:
+    return Model(*(np.array(part) for part in model))
+
+
+def _in_terms_of(loadings: Array, basis: Array) -> Array:
+    """The matrix that takes a core's mode from an orthonormal basis to loadings that span it."""
+    coordinates = contracted(loadings, basis, 0)
+    lengths = np.linalg.norm(coordinates, axis=0)
+    lengths[lengths == 0.0] = 1.0
+    with serial_blas():
+        return np.linalg.pinv(coordinates / lengths, rtol=1e-13).T / lengths
+
+
+def _unit_columns(loadings: Array, columns: Array) -> Array:
+    """The matrix that picks these columns, scales them to length 1 and applies the sign rule."""
+    picks = np.zeros((loadings.shape[1], len(columns)))
+    lengths = np.linalg.norm(loadings, axis=0)
+    picks[columns, np.arange(len(columns))] = column_signs(loadings)[columns] / lengths[columns]
+    return picks
+
+
+class SparseFitter(Fitter):
+    def __init__(
+        self, data: Observed, ranks: Ranks, penalties: Penalties, dense_sse: float, parallel: bool = False
+    ) -> None:
+        shape = data.labels.shape
+        used = zip(ranks, shape, penalties.penalised, strict=True)
+        super().__init__(data, tuple(r if r < size or held else 0 for r, size, held in used), parallel)
+        self.unit = 1.0 / math.sqrt(data.total)
+        core_size, n_loadings = math.prod(ranks), self.plan.n_loadings
+        self.model = Model(
+            np.zeros(len(shape), PENALTY), np.zeros(n_loadings), np.zeros(n_loadings),
+            np.zeros(len(shape) * core_size), np.zeros((len(shape), max(self.ranks))),
+        )  # fmt: skip
+        self.state = np.zeros(1, SWEEPS)[0]
+        self.state["unit"], self.state["keep"] = self.unit, gap_share(dense_sse, data.total)
+        # An inner loop is cut off at about this cost.
+        self.sweep_cost = self.plan.sweep_cost + (0.0 if penalties.whole_rows else 2e3 * n_loadings * core_size ** 0.5)
+        self.set_penalties(penalties)
+
+    def set_penalties(self, penalties: Penalties) -> None:
+        self.penalties, kind = penalties, ROWS if penalties.whole_rows else LOADINGS
+        core_size = math.prod(self.plan.core_shape)
+        for m, penalised in enumerate(penalties.penalised):
+            self.model.penalties[m] = (
+                kind if penalised else NONE, 0.5 * penalties.l1[m] * self.unit, penalties.l2[m],
+                penalties.counts[m], penalties.quantiles[m], m * core_size,
+            )  # fmt: skip
+
+    def dense_bases(self, dense: Solution) -> Array:
+        """A dense fit's factors end to end. A full-rank mode with a penalty gets principal axes."""
+        parts = []
+        for mode, (rank, factor) in enumerate(zip(self.ranks, dense.factors, strict=True)):
+            if rank and factor is None:
+                with serial_blas():
+                    rows = rows_along(dense.core, mode)
+                    parts.append(np.linalg.svd(rows, full_matrices=len(rows) > rows.shape[1])[0].ravel())
+            elif factor is not None:
+                parts.append(factor.ravel())
+        return np.concatenate(parts)
+
+    def start(self, dense: Solution) -> None:
+        self.work.factors[:] = self.model.bases[:] = self.dense_bases(dense)
+        self.fill_gaps(dense.imputed)
+        start_sparse(self.x, self.work, self.model, NO_WEIGHTS, self.state)
+
+    def resume(self, selection: Selection) -> None:
+        self.model = copy_model(selection.model)
+        self.work.factors[:] = self.model.bases
+        self.fill_gaps(selection.imputed)
+
+    def run(self, stage: int, effort: Effort, weights: Array = NO_WEIGHTS) -> int:
+        begin_stage(self.state, stage, effort.tol)
+        arguments = self.x, self.work, self.model, weights, self.data.gaps, self.targets, self.state
+        for sweeps in slices(effort.max_iter, self.sweep_cost):
+            if (status := advance_sparse(*arguments, len(sweeps))) != RUNNING:
+                return status
+        return RUNNING
+
+    def select(self, effort: Effort) -> tuple[Selection, int]:
+        status = self.run(SELECT, effort)
+        return Selection(copy_model(self.model), self.targets.copy()), status
+
+    def _matrices(self) -> Iterator[tuple[int, Array, Array]]:
+        """Each reduced mode, with its loadings in the data's units and their basis."""
+        loadings, bases = self.split(self.model.loadings / self.unit), self.split(self.model.bases)
+        for mode, (a, basis) in enumerate(zip(loadings, bases, strict=True)):
+            if a is not None and basis is not None:
+                yield mode, a, basis
+
+    def _row_rules(self) -> dict[int, RowRule]:
+        """The problem that each penalised mode has just solved."""
+        shape, bases = self.plan.core_shape, self.split(self.model.bases.copy())
+        core = project(self.x, self.work, ALL_MODES).reshape(shape)
+        atoms, whole_rows = self.model.atoms.reshape(len(shape), -1), self.penalties.whole_rows
+        rules = {}
+        for m, a, basis in self._matrices():
+            if self.penalties.penalised[m]:
+                h = atoms[m].reshape(shape[m], *shape[:m], *shape[m + 1 :])
+                rules[m] = RowRule(
+                    bases=tuple(without(bases, m)),
+                    atoms=np.array(np.moveaxis(h, 0, m), order="C"),
+                    core=contracted(core, _in_terms_of(a, basis), m),
+                    thresholds=self.model.thresholds[m, : 1 if whole_rows else shape[m]] / self.unit,
+                    l2=self.penalties.l2[m],
+                    whole_rows=whole_rows,
+                    to_loadings=np.empty(0),
+                )
+        return rules
+
+    def conclude(self, refit: bool, effort: Effort) -> tuple[Solution, tuple[RowRule | None, ...]]:
+        """Refit if asked, drop empty components, and give the model its unit-length columns.
+
+        The solution's ``converged`` speaks only of the refit.
+        """
+        n_iter, rules = int(self.state["sweeps"]), self._row_rules()
+        converged = not refit or self.run(REFIT, effort) == CONVERGED
+        n_iter += int(self.state["sweeps"]) if refit else 0
+        core, sse = self.measure(float(self.state["keep"]))
+        factors, energy = self.split(self.work.factors), np.square(core)
+        for m, a, unturned in self._matrices():
+            axes, sizes = cast(Array, factors[m]), rows_along(energy, m).sum(1)
+            if self.model.penalties[m]["kind"] == LOADINGS:
+                to_loadings = _unit_columns(a, np.flatnonzero(unturned.any(0) & sizes.any()))
+                change = _in_terms_of(contracted(a, to_loadings, 1), axes)
+                order = np.argsort(-(np.square(change) * sizes[:, None]).sum(0), kind="stable")
+                to_loadings, core = to_loadings[:, order], contracted(core, change[:, order], m)
+                factors[m] = contracted(a, to_loadings, 1)
+            else:
+                alive = int((sizes > 1e-26 * sizes.sum()).sum())
+                factors[m], core = axes[:, :alive].copy(), core.take(np.arange(alive), m)
+                to_loadings = np.ones((a.shape[1], alive))
+                if m in rules and not refit:
+                    to_loadings = _in_terms_of(a, axes[:, :alive]).T
+            if m in rules:
+                rules[m] = dataclasses.replace(rules[m], to_loadings=to_loadings)
+        solution = Solution(factors, core, sse, self.targets, converged, n_iter)
+        return solution, tuple(map(rules.get, range(core.ndim)))

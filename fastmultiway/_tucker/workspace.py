@@ -1,0 +1,101 @@
+"""The arrays that a compiled fit works in, and the plan of its contractions."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .._data.checks import Array
+from .._data.observed import Observed
+from .._kernels.dense import finish
+from .._kernels.projection import MODE, Workspace, impute
+from .algebra import residual_blocks, tensor_of
+from .ranks import Ranks
+
+Factors = Sequence[Array | None]  # None leaves a mode unreduced.
+
+_LARGE_CELLS = 1 << 21
+_CANCELLATION = 1e-5
+
+
+class Plan(NamedTuple):
+    modes: Array
+    slots: tuple[tuple[int, int, int] | None, ...]  # Each factor's start, end and rank.
+    n_loadings: int
+    n_partial: int
+    core_shape: tuple[int, ...]
+    sweep_cost: float
+
+
+def _anchor_for(mode: int, shape: Sequence[int], ranks: Ranks) -> int:
+    """The first product for this mode's update: cheap, small, and of use for long."""
+
+    def cost(anchor: int) -> float:
+        shrink, rank = ranks[anchor] / shape[anchor], ranks[anchor]
+        uses = sum(1 for k in range((anchor - mode) % len(shape)) if ranks[(mode + k) % len(shape)])
+        heavy = math.prod(shape) > _LARGE_CELLS and shrink > 0.1  # Then memory decides.
+        return 1e6 * shrink if heavy else (max(rank, 4) + shrink * uses * 12.0) / max(uses, 1)
+
+    return min((m for m, rank in enumerate(ranks) if rank and m != mode), key=cost, default=-1)
+
+
+@functools.lru_cache(maxsize=1024)
+def plan_for(shape: tuple[int, ...], ranks: Ranks, flipped: bool) -> Plan:
+    """Plan a fit. Fortran order is ``flipped`` storage, swept in the caller's order all the same."""
+    count = len(shape)
+    stored = [count - 1 - m if flipped else m for m in range(count)]
+    anchors = [_anchor_for(m, shape, ranks) if ranks[m] else -1 for m in range(count)]
+    cheapest = sorted(range(count), key=lambda m: ranks[m] / shape[m] if ranks[m] else 2.0)
+    modes, slots, at = np.zeros(count, MODE), [], 0
+    for m, (size, rank) in enumerate(zip(shape, ranks, strict=True)):
+        modes[stored[m]] = size, rank, at, stored[anchors[m]] if anchors[m] >= 0 else -1, 0, 0
+        slots.append((at, at + size * rank, rank) if rank else None)
+        at += size * rank
+    modes["visit"], modes["cheapest"] = stored, [stored[m] for m in cheapest]
+    cells = math.prod(shape)
+    partial = max(cells // shape[m] * ranks[m] for m in {*anchors, cheapest[0]} - {-1})
+    core_shape = tuple(rank or size for rank, size in zip(ranks, shape, strict=True))
+    return Plan(modes, tuple(slots), at, partial, core_shape, 4.0 * cells * (max(ranks) + 4) + 3e4)
+
+
+def residual_ss(data: Observed, core: Array, factors: Factors, by_difference: float) -> float:
+    """The SSE, from the residuals themselves if the difference of sums has lost its digits."""
+    if by_difference >= _CANCELLATION * data.total:
+        return by_difference
+    blocks = residual_blocks(data.with_nan() if data.gaps.size else data.values, core, factors)
+    add = np.nansum if data.gaps.size else np.sum
+    return math.fsum(add(np.square(block, out=block)) for _, block in blocks)
+
+
+class Fitter:
+    """Holds the state of a fit between calls to its kernels. One thread uses it at a time."""
+
+    def __init__(self, data: Observed, ranks: Ranks, parallel: bool = False) -> None:
+        self.data, self.ranks = data, ranks
+        self.cells = data.values.copy() if data.gaps.size else data.values
+        self.flipped = not self.cells.flags.c_contiguous
+        self.plan = plan = plan_for(self.cells.shape, ranks, self.flipped)
+        self.x = tensor_of(self.cells, parallel)
+        self.work = Workspace(plan.modes, np.empty(plan.n_loadings), np.empty(plan.n_partial + 1))
+        self.targets = np.zeros(data.gaps.size)
+
+    def split(self, loadings: Array) -> list[Array | None]:
+        """Each mode's matrix, as a view of a vector that holds them end to end."""
+        return [s and loadings[s[0] : s[1]].reshape(-1, s[2]) for s in self.plan.slots]  # type: ignore[misc]
+
+    def fill_gaps(self, imputed: Array) -> None:
+        if imputed.size:
+            self.targets[:] = self.cells.reshape(-1)[self.data.gaps] = imputed
+        self.work.partial[-1] = -1.0
+
+    def measure(self, keep: float) -> tuple[Array, float]:
+        """Turn the orthonormal factors to principal axes. Return the core and the SSE."""
+        data = self.data
+        flat_core, energy = finish(self.x, self.work)
+        core = flat_core.reshape(self.plan.core_shape, order="F" if self.flipped else "C")
+        sse = data.total - energy
+        if data.gaps.size:
+            sse -= impute(self.x, self.work, self.work.factors, data.gaps, self.targets, keep, 0.0)[1]
+        return core, residual_ss(data, core, self.split(self.work.factors), sse)

@@ -1,0 +1,127 @@
+"""Comparing an estimate with the truth."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ._data.arrays import as_matrix
+from ._data.checks import Array
+from ._kernels.rotation import best_matching
+from ._runtime.threads import serial_blas
+from ._stability.jaccard import as_booleans
+
+
+class SupportScores(NamedTuple):
+    """How a found support compares with the true one. A ratio of 0 to 0 counts as 1."""
+
+    precision: float
+    recall: float
+    f1: float
+    false_positives: int
+    false_negatives: int
+
+
+def _pooled(supports: Any, name: str) -> tuple[Array, list[tuple[int, ...]]]:
+    several = isinstance(supports, list | tuple) and len(supports) > 0 and np.ndim(supports[0]) > 0
+    parts = [as_booleans(part, name) for part in (supports if several else [supports])]
+    return np.concatenate([part.ravel() for part in parts]), [part.shape for part in parts]
+
+
+def support_scores(found: Any, truth: Any) -> SupportScores:
+    """Precision, recall and F1 of a support.
+
+    Parameters
+    ----------
+    found, truth : boolean array-like, or a sequence of them
+        Of equal shapes. A sequence, such as ``fit.supports``, is pooled over its modes.
+
+    Returns
+    -------
+    SupportScores
+
+    Examples
+    --------
+    >>> import fastmultiway as fm
+    >>> fm.support_scores([True, True, False], [True, False, False]).precision
+    0.5
+    """
+    (found, shapes), (truth, true_shapes) = _pooled(found, "found"), _pooled(truth, "truth")
+    if shapes != true_shapes:
+        raise ValueError(f"found has shapes {shapes}, but truth has {true_shapes}. They must match.")
+    hits, n_found, n_true = (int(np.count_nonzero(s)) for s in (found & truth, found, truth))
+    return SupportScores(
+        hits / n_found if n_found else 1.0,
+        hits / n_true if n_true else 1.0,
+        2 * hits / (n_found + n_true) if n_found + n_true else 1.0,
+        n_found - hits,
+        n_true - hits,
+    )
+
+
+def _unit_columns(a: Any, b: Any) -> list[Array]:
+    matrices = [as_matrix(a, "a"), as_matrix(b, "b")]
+    if len(matrices[0]) != len(matrices[1]):
+        raise ValueError(f"a has {len(matrices[0])} rows and b has {len(matrices[1])}. They must match.")
+    for k, matrix in enumerate(matrices):
+        matrix = matrix / np.maximum(np.abs(matrix).max(0, initial=0.0), 1e-300)
+        matrices[k] = matrix / np.sqrt(np.maximum(np.einsum("ij,ij->j", matrix, matrix), 1.0))
+    return matrices
+
+
+def subspace_distance(a: Any, b: Any) -> float:
+    """The sine of the largest principal angle between two column spaces.
+
+    It is the spectral norm of the difference of their projectors: 0 for the same space, and 1
+    if either has a direction orthogonal to all of the other.
+
+    Parameters
+    ----------
+    a, b : array-like of shapes (I, R) and (I, S)
+        The columns need not be orthonormal.
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> import fastmultiway as fm
+    >>> round(fm.subspace_distance([1.0, 0.0], [1.0, 1.0]), 4)
+    0.7071
+    """
+    with serial_blas():
+        parts = (np.linalg.svd(matrix, full_matrices=False) for matrix in _unit_columns(a, b))
+        first, second = (u[:, s > 1e-13] for u, s, _ in parts)
+        if first.shape != second.shape or not first.size:
+            return float(first.shape != second.shape)
+        outside = second - first @ (first.T @ second)
+        return min(1.0, math.sqrt(max(0.0, np.linalg.eigvalsh(outside.T @ outside)[-1])))
+
+
+def congruence(a: Any, b: Any, *, match: bool = True) -> Array:
+    """Tucker's congruence, the absolute cosine, of each column of ``a`` with its partner in ``b``.
+
+    Parameters
+    ----------
+    a, b : array-like of shapes (I, R) and (I, S)
+    match : bool
+        Pair the columns one to one, for the greatest total. Otherwise pair them in order.
+
+    Returns
+    -------
+    ndarray of shape (R,)
+        Zero for a column of zeros, or one left without a partner.
+
+    Examples
+    --------
+    >>> import fastmultiway as fm
+    >>> fm.congruence([[1, 0], [0, 1]], [[0, -2], [3, 0]])
+    array([1., 1.])
+    """
+    first, second = _unit_columns(a, b)
+    count = first.shape[1]
+    cosines = np.zeros((count, max(count, second.shape[1])))
+    with serial_blas():
+        cosines[:, : second.shape[1]] = np.minimum(np.abs(first.T @ second), 1.0)
+    return cosines[np.arange(count), best_matching(cosines) if match else np.arange(count)]

@@ -1,0 +1,213 @@
+"""Data with a known sparse structure."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ._data import checks
+from ._data.checks import Array, Seed
+from ._data.labels import Labels
+from ._data.results import Report, Result
+from ._kernels.linalg import orthonormalize
+from ._tucker.algebra import contracted, expand
+from ._tucker.ranks import read_ranks
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TuckerSimulation(Result):
+    """A simulated tensor ``x``, and the ``signal``, ``core``, ``factors`` and ``supports`` in it."""
+
+    x: Array
+    signal: Array
+    core: Array
+    factors: tuple[Array, ...]
+    supports: tuple[Array, ...]
+
+    def __post_init__(self) -> None:
+        """Simulated data are the caller's to change."""
+
+    def _brief(self) -> str:
+        return f"shape={self.x.shape}, ranks={self.core.shape}"
+
+    def _report(self) -> Report:
+        facts = {
+            "Shape": str(self.x.shape),
+            "Ranks": str(self.core.shape),
+            "Active rows": str(tuple(int(support.sum()) for support in self.supports)),
+        }
+        return Report("Simulated Tucker data", facts)
+
+    def _dataset(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        coords = Labels(self.x.shape).coords()
+        variables = {"x": (list(coords), self.x), "signal": (list(coords), self.signal)}
+        for name, support in zip(coords, self.supports, strict=True):
+            variables[f"{name}_support"] = [name], support
+        return variables, coords
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TablesSimulation(Result):
+    """Simulated ``tables``, their true unit-length ``axes``, and the variables in ``support``."""
+
+    tables: tuple[Array, ...]
+    axes: Array
+    support: Array
+
+    def __post_init__(self) -> None:
+        """Simulated data are the caller's to change."""
+
+    def _brief(self) -> str:
+        return f"{len(self.tables)} tables, {len(self.axes)} variables"
+
+    def _report(self) -> Report:
+        facts = {
+            "Rows": str(tuple(map(len, self.tables))),
+            "Variables": f"{len(self.axes)}, of which {self.support.sum()} are active",
+        }
+        return Report("Simulated tables", facts)
+
+    def _dataset(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        table = np.repeat(np.arange(len(self.tables)), [len(t) for t in self.tables])
+        variables = {
+            "data": (("row", "variable"), np.vstack(self.tables)),
+            "axes": (("variable", "axis"), self.axes),
+            "support": ("variable", self.support),
+        }
+        return variables, {"table": ("row", table)}
+
+
+def _noisy(signal: Array, noise_sd: float, missing: float, rng: "np.random.Generator") -> Array:
+    noise_sd, missing = checks.real(noise_sd, "noise_sd"), checks.real(missing, "missing", 0.99)
+    x = rng.standard_normal(signal.shape)
+    x *= noise_sd
+    x += signal
+    if missing:
+        x[rng.random(x.shape) < missing] = np.nan
+    return x
+
+
+def _sizes(values: Any, name: str, least: int) -> tuple[int, ...]:
+    if not checks.is_sequence(values) or len(values) < 2:
+        raise ValueError(f"{name} must be a sequence of two or more sizes, not {values!r}.")
+    return tuple(checks.whole(size, f"Each size in {name}", least) for size in values)
+
+
+def simulate_tucker(
+    shape: Any,
+    ranks: Any,
+    *,
+    active: Any = 1.0,
+    noise_sd: float = math.sqrt(0.5),
+    core_sd: float = 1.0,
+    orthonormal: bool = False,
+    missing: float = 0.0,
+    rng: Seed = None,
+) -> TuckerSimulation:
+    """Draw a Tucker model with normal core and loadings, some rows zero, and add noise.
+
+    Parameters
+    ----------
+    shape : sequence of int
+    ranks : int, sequence or dict
+    active : float, sequence or dict
+        The share of each mode's rows that are not zero. It must leave as many as the rank.
+    noise_sd, core_sd : float
+    orthonormal : bool
+        Make the factors orthonormal, rather than standard normal.
+    missing : float
+        The chance that a cell is NaN.
+    rng : int, Generator or None
+
+    Returns
+    -------
+    TuckerSimulation
+
+    Examples
+    --------
+    >>> import fastmultiway as fm
+    >>> sim = fm.simulate_tucker((50, 30, 10), (5, 4, 3), active=(0.6, 0.5, 0.5), rng=0)
+    >>> [int(support.sum()) for support in sim.supports]
+    [30, 15, 5]
+    """
+    labels = Labels(_sizes(shape, "shape", 1))
+    checks.whole(len(labels.shape), "The number of modes", 2, checks.MAX_MODES)
+    checks.within_limit(labels.shape, "The tensor", "Choose a smaller shape.")
+    ranks, random = read_ranks(ranks, labels), checks.generator(rng)
+    core = checks.real(core_sd, "core_sd") * random.standard_normal(ranks)
+    factors, supports = [], []
+    for mode, share in enumerate(labels.per_mode(active, "active", 1.0)):
+        size, rank = labels.shape[mode], ranks[mode]
+        checks.within_limit((size, rank), "A factor", "Choose a lower rank.")
+        count = round(checks.real(share, "active", 1.0, positive=True) * size)
+        if count < rank:
+            raise ValueError(
+                f"active leaves {count} rows in mode {mode}, fewer than its rank, {rank}. Raise it."
+            )
+        support = np.zeros(size, bool)
+        support[random.permutation(size)[:count]] = True
+        factor, rows = np.zeros((size, rank)), random.standard_normal((count, rank))
+        factor[support] = orthonormalize(rows) if checks.flag(orthonormal, "orthonormal") else rows
+        factors.append(factor)
+        supports.append(support)
+    signal = expand(core, factors)
+    x = _noisy(signal, noise_sd, missing, random)
+    return TuckerSimulation(x, signal, core, tuple(factors), tuple(supports))
+
+
+def simulate_tables(
+    n_rows: Any = (60, 80, 100, 70),
+    n_variables: int = 100,
+    n_components: int = 2,
+    *,
+    n_active: int | None = None,
+    noise_sd: float = 0.5,
+    missing: float = 0.0,
+    rng: Seed = None,
+) -> TablesSimulation:
+    """Draw tables that share sparse axes, each on its own block of variables.
+
+    An active variable is a latent score times a loading of size 0.7 to 1.3, plus noise. Latent
+    SDs fall from 1 on the first axis toward 0.6, and vary by up to 20% between tables.
+
+    Parameters
+    ----------
+    n_rows : sequence of int
+        The rows of each table.
+    n_variables, n_components : int
+    n_active : int, optional
+        Variables on each axis. The default is a tenth of all, if they fit, and at least two.
+    noise_sd : float
+    missing : float
+        The chance that a cell is NaN.
+    rng : int, Generator or None
+
+    Returns
+    -------
+    TablesSimulation
+
+    Examples
+    --------
+    >>> import fastmultiway as fm
+    >>> sim = fm.simulate_tables((30, 40), 50, 3, n_active=5, rng=0)
+    >>> sim.tables[1].shape, int(sim.support.sum())
+    ((40, 50), 15)
+    """
+    sizes, n_variables = _sizes(n_rows, "n_rows", 2), checks.whole(n_variables, "n_variables")
+    n_components = checks.whole(n_components, "n_components", 1, n_variables)
+    room = n_variables // n_components
+    n_active = min(room, max(2, n_variables // 10)) if n_active is None else n_active
+    n_active = checks.whole(n_active, "n_active", 1, room)
+    checks.within_limit((sum(sizes) + n_components, n_variables), "The tables", "Make them smaller.")
+    random, loadings = checks.generator(rng), np.zeros((n_variables, n_components))
+    blocks = random.permutation(n_variables)[: n_components * n_active].reshape(n_components, -1)
+    for axis, block in enumerate(blocks):
+        loadings[block, axis] = random.uniform(0.7, 1.3, n_active) * random.choice((-1, 1), n_active)
+    spread, tables = 1.0 - 0.4 * np.arange(n_components) / n_components, []
+    for size in sizes:
+        scores = random.standard_normal((size, n_components))
+        scores *= spread * random.uniform(0.8, 1.2, n_components)
+        tables.append(_noisy(contracted(scores, loadings.T, 1), noise_sd, missing, random))
+    axes = loadings / np.linalg.norm(loadings, axis=0)
+    return TablesSimulation(tuple(tables), axes, loadings.any(1))
