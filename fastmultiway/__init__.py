@@ -1,8 +1,90 @@
-from ._tucker.dense import tucker
-from ._tucker.hosvd import hosvd, mode_spectrum
-from .simulation import *
-__version__ = "0.1.0"
-from ._tucker.sparse import sparse_tucker
-from ._stability.tucker import tucker_stability
+"""Sparse, stable multiway statistics: Tucker3, CenetTucker and STATIS-dual."""
+
+import importlib
+from typing import Any
+
+from ._data.notices import ConvergenceWarning, DegeneracyWarning
+from ._data.storage import load
+from ._runtime.warmup import precompile
 from ._stability.bounds import false_selection_bound
-from .scoring import *
+from ._stability.jaccard import pairwise_jaccard
+from ._stability.metrics import SupportStability, support_stability
+from ._stability.statis import statis_dual_stability
+from ._stability.statis_result import StatisStability
+from ._stability.tucker import tucker_stability
+from ._stability.tucker_result import TuckerStability
+from ._statis.dense import statis, statis_dual
+from ._statis.fit import SparseStatisFit, StatisFit
+from ._statis.path import SparseStatisPath, sparse_statis_dual_path
+from ._statis.sparse import sparse_statis_dual
+from ._tucker.anova import multiway_anova
+from ._tucker.criteria import pick_ranks
+from ._tucker.dense import tucker
+from ._tucker.fit import TuckerFit
+from ._tucker.hosvd import hosvd, mode_spectrum
+from ._tucker.path import SparseTuckerPath, sparse_tucker_path
+from ._tucker.selection import RankSelection, select_ranks
+from ._tucker.sparse import sparse_tucker
+from ._tucker.sparse_fit import SparseTuckerFit
+from .frames import from_long, from_tables
+from .products import fold, mode_product, multi_mode_product, unfold
+from .regression import elastic_net
+from .scoring import SupportScores, congruence, subspace_distance, support_scores
+from .simulation import TablesSimulation, TuckerSimulation, simulate_tables, simulate_tucker
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ConvergenceWarning",
+    "DegeneracyWarning",
+    "RankSelection",
+    "SparseStatisFit",
+    "SparseStatisPath",
+    "SparseTuckerFit",
+    "SparseTuckerPath",
+    "StatisFit",
+    "StatisStability",
+    "SupportScores",
+    "SupportStability",
+    "TablesSimulation",
+    "TuckerFit",
+    "TuckerSimulation",
+    "TuckerStability",
+    "congruence",
+    "elastic_net",
+    "false_selection_bound",
+    "fold",
+    "from_long",
+    "from_tables",
+    "hosvd",
+    "load",
+    "mode_product",
+    "mode_spectrum",
+    "multi_mode_product",
+    "multiway_anova",
+    "pairwise_jaccard",
+    "pick_ranks",
+    "precompile",
+    "select_ranks",
+    "simulate_tables",
+    "simulate_tucker",
+    "sparse_statis_dual",
+    "sparse_statis_dual_path",
+    "sparse_tucker",
+    "sparse_tucker_path",
+    "statis",
+    "statis_dual",
+    "statis_dual_stability",
+    "subspace_distance",
+    "support_scores",
+    "support_stability",
+    "tucker",
+    "tucker_stability",
+    "unfold",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "plot":  # On first use, since it imports Matplotlib.
+        return importlib.import_module(f"{__name__}.plot")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -48,7 +48,9 @@ def support_scores(found: Any, truth: Any) -> SupportScores:
     """
     (found, shapes), (truth, true_shapes) = _pooled(found, "found"), _pooled(truth, "truth")
     if shapes != true_shapes:
-        raise ValueError(f"found has shapes {shapes}, but truth has {true_shapes}. They must match.")
+        raise ValueError(
+            f"found has shapes {shapes}, but truth has {true_shapes}. They must match."
+        )
     hits, n_found, n_true = (int(np.count_nonzero(s)) for s in (found & truth, found, truth))
     return SupportScores(
         hits / n_found if n_found else 1.0,
@@ -62,7 +64,9 @@ def support_scores(found: Any, truth: Any) -> SupportScores:
 def _unit_columns(a: Any, b: Any) -> list[Array]:
     matrices = [as_matrix(a, "a"), as_matrix(b, "b")]
     if len(matrices[0]) != len(matrices[1]):
-        raise ValueError(f"a has {len(matrices[0])} rows and b has {len(matrices[1])}. They must match.")
+        raise ValueError(
+            f"a has {len(matrices[0])} rows and b has {len(matrices[1])}. They must match."
+        )
     for k, matrix in enumerate(matrices):
         matrix = matrix / np.maximum(np.abs(matrix).max(0, initial=0.0), 1e-300)
         matrices[k] = matrix / np.sqrt(np.maximum(np.einsum("ij,ij->j", matrix, matrix), 1.0))

@@ -199,11 +199,15 @@ def simulate_tables(
     room = n_variables // n_components
     n_active = min(room, max(2, n_variables // 10)) if n_active is None else n_active
     n_active = checks.whole(n_active, "n_active", 1, room)
-    checks.within_limit((sum(sizes) + n_components, n_variables), "The tables", "Make them smaller.")
+    checks.within_limit(
+        (sum(sizes) + n_components, n_variables), "The tables", "Make them smaller."
+    )
     random, loadings = checks.generator(rng), np.zeros((n_variables, n_components))
     blocks = random.permutation(n_variables)[: n_components * n_active].reshape(n_components, -1)
     for axis, block in enumerate(blocks):
-        loadings[block, axis] = random.uniform(0.7, 1.3, n_active) * random.choice((-1, 1), n_active)
+        loadings[block, axis] = random.uniform(0.7, 1.3, n_active) * random.choice(
+            (-1, 1), n_active
+        )
     spread, tables = 1.0 - 0.4 * np.arange(n_components) / n_components, []
     for size in sizes:
         scores = random.standard_normal((size, n_components))

@@ -29,13 +29,17 @@ def as_floats(x: Any, name: str) -> Array:
     if type(x) is not np.ndarray:
         if is_from(x, "scipy.sparse", "sparray") or is_from(x, "scipy.sparse", "spmatrix"):
             raise TypeError(f"{name} is a sparse matrix. Pass {name}.toarray().")
-        if is_from(x, "pandas", "DataFrame") and any(t.kind == "O" or not isinstance(t, np.dtype) for t in x.dtypes):
+        if is_from(x, "pandas", "DataFrame") and any(
+            t.kind == "O" or not isinstance(t, np.dtype) for t in x.dtypes
+        ):
             x = x.to_numpy(object, na_value=np.nan)
         nested_masks = isinstance(x, list | tuple) and any(map(np.ma.isMaskedArray, x))
         try:
             x = np.ma.asarray(x) if nested_masks else np.asanyarray(x)
         except ValueError:
-            raise ValueError(f"{name} is ragged: its rows differ in length. Pad with NaN.") from None
+            raise ValueError(
+                f"{name} is ragged: its rows differ in length. Pad with NaN."
+            ) from None
     if x.size > MAX_CELLS:
         within_limit(x.shape, name, "Analyse a part of it.")
     if x.dtype.kind == "c":
@@ -51,7 +55,11 @@ def as_floats(x: Any, name: str) -> Array:
     if type(x) is not np.ndarray:
         x = np.asarray(np.ma.filled(x, np.nan))
     flags = x.flags
-    return x if flags.aligned and (flags.c_contiguous or flags.f_contiguous) else np.array(x, order="C")
+    return (
+        x
+        if flags.aligned and (flags.c_contiguous or flags.f_contiguous)
+        else np.array(x, order="C")
+    )
 
 
 def as_matrix(x: Any, name: str) -> Array:
@@ -91,7 +99,9 @@ def read_like(x: Any, like: Labels, name: str, free: int | None = None) -> tuple
         names = names and (*names[:free], like.name(free), *names[free:])
     if names and like.names and not is_from(x, "pandas", "DataFrame"):
         if sorted(names) != sorted(like.names):
-            raise ValueError(f"{name} has modes {names}, but the fit has {like.names}. Rename them.")
+            raise ValueError(
+                f"{name} has modes {names}, but the fit has {like.names}. Rename them."
+            )
         order = [names.index(mode) for mode in like.names]
         values, levels = values.transpose(order), [levels[axis] for axis in order]
     if values.ndim == len(like.shape):

@@ -65,6 +65,15 @@ def is_sequence(value: Any) -> bool:
     return isinstance(value, tuple | list | range) or np.ndim(value) > 0
 
 
+def rising(values: Any, name: str) -> Array | None:
+    """The distinct penalties of a path, in rising order."""
+    if values is None:
+        return None
+    values = values if is_sequence(values) else [values]
+    whole(len(values), f"The number of values in {name}", 1, MAX_PENALTIES)
+    return np.unique([real(value, f"Each value in {name}") for value in values])
+
+
 def within_limit(shape: Iterable[int], what: str, advice: str) -> None:
     cells = math.prod(map(int, shape))
     if cells > MAX_CELLS:

@@ -1,6 +1,7 @@
 """The names of modes and of their rows, and options that refer to them."""
 
 import numbers
+import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -40,7 +41,7 @@ def mention(labels: Iterable[Any], most: int = 6) -> str:
 def match_key(label: Any) -> Any:
     """What a label is compared by: stray spaces, and the type that holds a date, do not count."""
     if isinstance(label, str):
-        return label.strip()
+        return unicodedata.normalize("NFC", label.strip())
     return show(label) if isinstance(label, np.datetime64) or hasattr(label, "year") else label
 
 

@@ -38,7 +38,9 @@ class Preprocessing(Record):
     scales: tuple[Array, ...] = ()
 
     @classmethod
-    def learn(cls, cells: Array, center: tuple[int, ...], scale: tuple[int, ...]) -> "Preprocessing":
+    def learn(
+        cls, cells: Array, center: tuple[int, ...], scale: tuple[int, ...]
+    ) -> "Preprocessing":
         """Preprocess float64 cells in C order, in place."""
         shapes = [(*cells.shape[:m], 1, *cells.shape[m + 1 :]) for m in center]
         shapes += [tuple(n if k == m else 1 for k, n in enumerate(cells.shape)) for m in scale]
@@ -52,13 +54,17 @@ class Preprocessing(Record):
             at += size
         for mode, means in zip(center, parts, strict=False):
             if not means.all():  # The kernel leaves 0 for a fibre that it never saw.
-                _fill_by_main_effects(means, np.isnan(cells).all(mode, keepdims=True))
+                unknown = np.isnan(cells).all(mode, keepdims=True)
+                if unknown.any() and not unknown.all():
+                    _fill_by_main_effects(means, unknown)
         return cls(center, scale, tuple(parts[: len(center)]), tuple(parts[len(center) :]))
 
     def warn_of_constants(self, labels: Labels, unobserved: tuple[Array, ...]) -> None:
         for mode, scales in zip(self.scale, self.scales, strict=True):
             if not scales.all():
-                rows = np.setdiff1d(np.flatnonzero(scales == 0.0), unobserved[mode] if unobserved else [])
+                rows = np.setdiff1d(
+                    np.flatnonzero(scales == 0.0), unobserved[mode] if unobserved else []
+                )
                 if rows.size:
                     warn(
                         f"Constant slices of {labels.phrase(mode)} cannot be scaled, and stay "

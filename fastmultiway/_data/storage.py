@@ -58,7 +58,9 @@ def _encode(value: Any, arrays: dict[str, Array]) -> Any:
         return {"array": name}
     if isinstance(value, Record):
         state = value.__getstate__()
-        return {"record": [type(value).__name__, dict(zip(state, each(state.values()), strict=True))]}
+        return {
+            "record": [type(value).__name__, dict(zip(state, each(state.values()), strict=True))]
+        }
     if isinstance(value, tuple):
         return {"tuple": each(value)}
     if isinstance(value, Mapping):

@@ -109,6 +109,11 @@ class Kernel:
             return _emit_call(context, builder, callee, signature, arguments)
 
 
+class _Routine(Kernel):
+    def __call__(self, *arguments: Any) -> Any:
+        raise TypeError(f"{self.symbol} has no Python wrapper. Declare it with @kernel.")
+
+
 def kernel(function: Function) -> Function:
     """Compile a serial function that Python and other kernels can call."""
     return cast(Function, Kernel(function))
@@ -121,7 +126,7 @@ def parallel_kernel(function: Function) -> Function:
 
 def routine(function: Function) -> Function:
     """Compile a function that only kernels call, which saves building its Python wrapper."""
-    return cast(Function, Kernel(function, no_cpython_wrapper=True))
+    return cast(Function, _Routine(function, no_cpython_wrapper=True))
 
 
 def inline(function: Function) -> Function:

@@ -11,6 +11,7 @@ from .arrays import (
     Matrix,
     Vector,
     assign,
+    copy,
     fill,
     flat,
     matrix_at,
@@ -24,7 +25,7 @@ from .coordinate_descent import descend, soft_threshold
 from .linalg import add_scaled, dot, whiten
 from .matmul import cross, matmul
 
-_BLOCK = 48
+BLOCK = 48
 _TOLERANCE = 1e-11
 
 
@@ -82,7 +83,7 @@ def solve_one(
         for j in range(size):
             curvature = gram[j, j] + l2
             new = soft_threshold(slope[j] + gram[j, j] * b[j], threshold)
-            new = new / curvature if curvature > 0.0 else 0.0
+            new = new / curvature if new != 0.0 else 0.0
             if new != b[j]:
                 add_scaled(slope, b[j] - new, gram[j])
                 moved = max(moved, abs(new - b[j]) * math.sqrt(curvature))
@@ -101,12 +102,27 @@ def solve_one(
 
 
 @kernel
-def is_semidefinite(gram: ConstMatrix) -> bool:
-    size = gram.shape[0]
-    work = new_matrix(size, size)
-    assign(flat(work), flat(gram))
+def is_gram(gram: ConstMatrix, l2: float) -> bool:
+    """Check symmetry, and convexity: in full where that is cheap, and by pairs otherwise."""
+    size, room = gram.shape[0], 1e-5  # For float32 rounding.
+    roots = new_vector(size)
+    for i in range(size):
+        roots[i] = math.sqrt(gram[i, i])
+    faults = 0
+    for start in range(0, size, 32):  # Bands keep the transposed reads in cache.
+        for j in range(min(size, start + 32)):
+            for i in range(start, min(size, start + 32)):
+                bound, cell = roots[i] * roots[j], gram[j, i]
+                fits = (
+                    abs(cell) <= (1.0 + room) * bound + l2
+                    and abs(cell - gram[i, j]) <= room * bound
+                )
+                faults += 0 if fits else 1
+    if faults or size > 64:
+        return faults == 0
+    work = copy(gram)
     for j in range(size):
-        work[j, j] = work[j, j] * (1.0 + 1e-5) + 1e-280  # Room for float32 rounding.
+        work[j, j] = work[j, j] * (1.0 + room) + l2 + 1e-280
     return whiten(work)[1] > 0.0
 
 
@@ -125,8 +141,8 @@ def solve_range(
     size, unsolved = gram.shape[0], 0
     thresholds = new_vector(size)
     fill(thresholds, threshold)
-    for start in range(first * _BLOCK, min(last * _BLOCK, rhs.shape[0]), _BLOCK):
-        rows = min(_BLOCK, rhs.shape[0] - start)
+    for start in range(first * BLOCK, min(last * BLOCK, rhs.shape[0]), BLOCK):
+        rows = min(BLOCK, rhs.shape[0] - start)
         if rows >= 8 and size <= 64:
             block = matrix_at(out, start * size, rows, size)
             problems, b = transpose(matrix_at(rhs, start * size, rows, size)), transpose(block)
@@ -163,7 +179,3 @@ def solve_in_parallel(
         at = np.int64(block)
         unsolved += solve_range(gram, rhs, out, (threshold, l2), budget, at, at + 1)
     return unsolved
-
-
-def count_blocks(rows: int) -> int:
-    return -(-rows // _BLOCK)

@@ -72,7 +72,7 @@ def identity(size: int) -> Matrix:
     return result
 
 
-@routine
+@kernel
 def whiten(gram: Matrix) -> tuple[Matrix, float]:
     """The upper triangular ``t`` with ``t.T @ gram @ t = I``. Overwrites ``gram``.
 

@@ -6,7 +6,17 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from numba import from_dtype
 
-from .arrays import ConstMatrix, ConstVector, Integers, Matrix, Vector, assign, flat, matrix_at, new_vector
+from .arrays import (
+    ConstMatrix,
+    ConstVector,
+    Integers,
+    Matrix,
+    Vector,
+    assign,
+    flat,
+    matrix_at,
+    new_vector,
+)
 from .compiler import kernel, routine
 from .dense import to_principal_axes
 from .linalg import dot, squares
@@ -93,7 +103,15 @@ def _restore(work: Workspace, model: Model, loadings: Vector, bases: Vector) -> 
 
 
 @routine
-def _retune(x: Tensor, work: Workspace, model: Model, cells: Vector, weights: Vector, freedom: float, state: Sweeps) -> None:
+def _retune(
+    x: Tensor,
+    work: Workspace,
+    model: Model,
+    cells: Vector,
+    weights: Vector,
+    freedom: float,
+    state: Sweeps,
+) -> None:
     """Set each automatic threshold from this resample's own dense residual."""
     rows = mean_squares(cells, full_shape(work.modes), state.weighted, weights, state.weighted)
     total = dot(rows, weights) * (cells.size // rows.size)
@@ -108,7 +126,10 @@ def _retune(x: Tensor, work: Workspace, model: Model, cells: Vector, weights: Ve
 def _has_lost_components(work: Workspace, bases: Vector, ranks: Integers) -> bool:
     for mode in range(work.modes.size):
         # Each living column of a basis has a weighted sum of squares of 1.
-        weighted, basis = factor_of(work.factors, work.modes, mode), factor_of(bases, work.modes, mode)
+        weighted, basis = (
+            factor_of(work.factors, work.modes, mode),
+            factor_of(bases, work.modes, mode),
+        )
         if dot(flat(weighted), flat(basis)) < ranks[mode] - 0.5:
             return True
     return False

@@ -19,12 +19,12 @@ from .arrays import (
     transpose,
 )
 from .compiler import kernel, routine
-from .linalg import independent_basis, normalize, scale, weigh_rows
+from .linalg import independent_basis, scale, weigh_rows
 from .matmul import cross, matmul
 from .products import Tensor
 from .projection import Modes, Workspace, core_shape, factor_of, impute, multiply, project
 from .rotation import varimax
-from .sparse_step import LOADINGS, PENALTY, dictionary_step, revive, subspace_step
+from .sparse_step import LOADINGS, NONE, PENALTY, dictionary_step, revive, subspace_step
 
 Penalties = Annotated[Any, types.Array(from_dtype(PENALTY), 1, "C")]
 
@@ -98,7 +98,7 @@ def _carry_atoms(model: Model, modes: Modes, changed: int, transition: Matrix) -
     """Express the other modes' H in this mode's new basis. Deriving H afresh causes cycles."""
     ranks, shape = core_shape(modes), new_integers(modes.size)
     for mode in range(modes.size):
-        if mode != changed and model.penalties[mode].kind == LOADINGS:
+        if mode != changed and model.penalties[mode].kind != NONE:
             shape[0] = ranks[mode]
             for m in range(modes.size - 1):
                 shape[m + 1] = ranks[m if m < mode else m + 1]
@@ -134,7 +134,9 @@ def _update_mode(
         tolerance = 0.01 * np.sqrt(min(state.change, 1e-2))
         steps = max(1, min(60, int(2e8 / (y.size * a.shape[1]))))
         thresholds = model.thresholds[mode]
-        state.steps += dictionary_step(y, weights, a, h, thresholds, penalty, hold, tolerance, steps)
+        state.steps += dictionary_step(
+            y, weights, a, h, thresholds, penalty, hold, tolerance, steps
+        )
         expected = old
     else:
         for _ in range(1 if state.sweeps < 6 else 4):  # Slow fits have close singular values.

@@ -35,6 +35,7 @@ PENALTY = np.dtype(
         ("kind", np.int64),
         ("threshold", np.float64),  # l1 / 2, for data scaled to a sum of squares of 1.
         ("l2", np.float64),
+        ("refit_l2", np.float64),
         ("count", np.int64),  # Rows to keep, in place of a threshold; or 0.
         ("quantile", np.float64),  # The threshold in noise SDs, if it is to be retuned; or 0.
         ("atoms", np.int64),  # The offset of H.
@@ -58,7 +59,10 @@ def revive(y: Matrix, weights: ConstVector, a: Matrix, h: Matrix) -> None:
                 add_scaled(residual[i], math.sqrt(weights[i]) - 1.0, residual[i])
             if dot(residual[i], residual[i]) > size:
                 largest, size = i, dot(residual[i], residual[i])
-        direction, columns = matrix_at(residual, largest * y.shape[1], y.shape[1], 1), transpose(residual)
+        direction, columns = (
+            matrix_at(residual, largest * y.shape[1], y.shape[1], 1),
+            transpose(residual),
+        )
         for _ in range(6):
             direction = power_step(columns, direction)[0]
         assign(h[r], flat(direction))
@@ -122,7 +126,7 @@ def dictionary_step(
     ``hold`` drops the penalty and keeps the zeros of A. Returns the number of steps.
     """
     rank, width = h.shape
-    l2, count = (0.0, HOLD_ZEROS) if hold else (penalty.l2, penalty.count)
+    l2, count = (penalty.refit_l2, HOLD_ZEROS) if hold else (penalty.l2, penalty.count)
     for r in range(rank):
         thresholds[r] = 0.0 if hold else penalty.threshold
         normalize(h[r])

@@ -50,7 +50,7 @@ def resolve_workers(workers: int | None) -> int:
 
 
 @functools.cache
-def _start_layer() -> None:
+def start_layer() -> None:
     with global_compiler_lock:
         unset = multiprocessing.get_start_method(allow_none=True) is None
         numba.get_num_threads()
@@ -65,7 +65,7 @@ def _lead_team(workers: int) -> Iterator[bool]:
         yield False
         return
     try:
-        _start_layer()
+        start_layer()
         previous = numba.get_num_threads()
         wanted = min(workers, previous)
         if wanted == previous:

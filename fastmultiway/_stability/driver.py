@@ -37,11 +37,19 @@ def check_size(count: int, n_loadings: int) -> None:
 
 
 def resample(
-    job: Job, designs: list[Design], count: int, cost: float, rng: "np.random.Generator", runner: Runner
+    job: Job,
+    designs: list[Design],
+    count: int,
+    cost: float,
+    rng: "np.random.Generator",
+    runner: Runner,
 ) -> Draws:
     """Draw every resample here, so that nothing depends on where or in what chunks they run."""
     parts = [design.weights(count, rng) for design in designs]
-    weights, seeds = parts[0] if len(parts) == 1 else np.hstack(parts), rng.integers(2**62, size=count)
+    weights, seeds = (
+        parts[0] if len(parts) == 1 else np.hstack(parts),
+        rng.integers(2**62, size=count),
+    )
     chunks = runner.chunks(count, cost, most=int(max(1, min(256, 4e9 / cost))))
     tasks = [(weights[c.start : c.stop], seeds[c.start : c.stop]) for c in chunks]
     draws = None
@@ -107,15 +115,21 @@ class Stability(Result):
         if self.resampling != "pairs":
             raise ValueError('Bounds on false selections hold only for resampling="pairs".')
         p, q = len(metrics.frequency), float(metrics.sizes.mean())
-        return false_selection_bound(p, q, self.threshold, pairs=self.n_resamples // 2, assumption=assumption)
+        return false_selection_bound(
+            p, q, self.threshold, pairs=self.n_resamples // 2, assumption=assumption
+        )
 
     def _tables(self, columns: dict[str, SupportStability], bounded: list[str]) -> list[Table]:
         figures = [metrics.figures() for metrics in columns.values()]
         rows = [[name, *(column[name] for column in figures)] for name in figures[0]]
         tables = [Table("Stability of the support", ["", *columns], rows)]
         if self.resampling == "pairs" and bounded:
-            rows = [[a, *(self._bound_text(columns[name], a) for name in bounded)] for a in ASSUMPTIONS]
-            tables.append(Table("Bound on expected false selections", ["assumption", *bounded], rows))
+            rows = [
+                [a, *(self._bound_text(columns[name], a) for name in bounded)] for a in ASSUMPTIONS
+            ]
+            tables.append(
+                Table("Bound on expected false selections", ["assumption", *bounded], rows)
+            )
         return tables
 
     def _bound_text(self, metrics: SupportStability, assumption: str) -> str:

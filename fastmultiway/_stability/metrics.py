@@ -108,7 +108,9 @@ class SupportStability(Result):
             "frequency": ([name], self.frequency),
             "stable": ([name], self.stable),
         }
-        variables |= {key: getattr(self, key) for key in ("ssi", "stable_share", "size_sd", "jaccard")}
+        variables |= {
+            key: getattr(self, key) for key in ("ssi", "stable_share", "size_sd", "jaccard")
+        }
         return variables, self.labels.coords()
 
 

@@ -26,12 +26,20 @@ def _codes(values: Any, rows: Labels, name: str) -> tuple[Array, list[Any]]:
     wanted, where = rows.given(0), rows.names[0] if rows.names else "the resampled mode"
     if not checks.is_sequence(values) or len(values) != rows.shape[0]:
         found = f"has {len(values)}" if checks.is_sequence(values) else f"is {values!r}"
-        raise ValueError(f"{name} needs a label for each of the {rows.shape[0]} rows of {where}, but {found}.")
+        raise ValueError(
+            f"{name} needs a label for each of the {rows.shape[0]} rows of {where}, but {found}."
+        )
     labels = as_levels(values)
     if labels.ndim != 1:
         raise ValueError(f"{name} must be one-dimensional, but it has shape {labels.shape}.")
-    indexed = values.to_series() if is_from(values, "xarray", "DataArray") and values.indexes else values
-    if wanted is not None and is_from(indexed, "pandas", "Series") and set(indexed.index) == set(wanted):
+    indexed = (
+        values.to_series() if is_from(values, "xarray", "DataArray") and values.indexes else values
+    )
+    if (
+        wanted is not None
+        and is_from(indexed, "pandas", "Series")
+        and set(indexed.index) == set(wanted)
+    ):
         order = positions(wanted, as_levels(indexed.index), name)
         labels = labels if order is None else labels[order]
     keys = [match_key(label) for label in labels]
@@ -57,14 +65,18 @@ class Design(NamedTuple):
                 'Use "bootstrap", "bayesian" or "pairs".'
             )
         units, names = (np.arange(size), []) if groups is None else _codes(groups, rows, "groups")
-        layers, titles = (np.zeros(size, int), []) if strata is None else _codes(strata, rows, "strata")
+        layers, titles = (
+            (np.zeros(size, int), []) if strata is None else _codes(strata, rows, "strata")
+        )
         layer_of_unit = np.empty(units.max() + 1, int)
         layer_of_unit[units] = layers
         if (split := np.unique(units[layer_of_unit[units] != layers])).size:
             raise ValueError(
                 f"Each of the groups must lie within one stratum, but {mention(names[u] for u in split)} do not."
             )
-        members = np.split(np.argsort(layer_of_unit, kind="stable"), np.cumsum(np.bincount(layer_of_unit))[:-1])
+        members = np.split(
+            np.argsort(layer_of_unit, kind="stable"), np.cumsum(np.bincount(layer_of_unit))[:-1]
+        )
         lonely = [k for k, member in enumerate(members) if len(member) < 2]
         if scheme in WEIGHTING and len(lonely) == len(members):
             raise ValueError(
@@ -87,7 +99,9 @@ class Design(NamedTuple):
             size = len(units)
             if self.scheme == "bootstrap":
                 draws = rng.integers(size, size=(count, size)) + size * np.arange(count)[:, None]
-                weights[:, units] = np.bincount(draws.ravel(), minlength=draws.size).reshape(count, size)
+                weights[:, units] = np.bincount(draws.ravel(), minlength=draws.size).reshape(
+                    count, size
+                )
             elif self.scheme == "bayesian":
                 draws = rng.standard_exponential((count, size))
                 weights[:, units] = draws / np.average(draws, 1, rows_in[units], keepdims=True)

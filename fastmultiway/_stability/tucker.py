@@ -25,13 +25,17 @@ def _coordinate(option: Any, x: Any, name: str) -> Any:
     if not isinstance(option, str):
         return option
     if not is_from(x, "xarray", "DataArray") or option not in x.coords:
-        raise ValueError(f"{name}={option!r} is not a coordinate of x. Give one, or a label for each row.")
+        raise ValueError(
+            f"{name}={option!r} is not a coordinate of x. Give one, or a label for each row."
+        )
     return x.coords[option].values
 
 
 def _for_halves(problem: SparseProblem, mode: int) -> SparseProblem:
     """Half the rows carry half the squared signal to the other modes, so their l1 shrinks too."""
-    l1 = tuple(l1 if m == mode else l1 * math.sqrt(0.5) for m, l1 in enumerate(problem.penalties.l1))
+    l1 = tuple(
+        l1 if m == mode else l1 * math.sqrt(0.5) for m, l1 in enumerate(problem.penalties.l1)
+    )
     return problem._replace(penalties=problem.penalties._replace(l1=l1))
 
 
@@ -109,8 +113,16 @@ def tucker_stability(
     warm_start, random = checks.flag(warm_start, "warm_start"), checks.generator(rng)
     runner, (values, labels) = Runner(workers, executor, progress), read_array(x)
     mode, ranks = labels.mode(mode), read_ranks(ranks, labels)
-    check_size(count, sum(size * (r if r < size else 1) for size, r in zip(labels.shape, ranks, strict=True)))
-    design = Design.read(scheme, labels.only(mode), _coordinate(strata, x, "strata"), _coordinate(groups, x, "groups"))
+    check_size(
+        count,
+        sum(size * (r if r < size else 1) for size, r in zip(labels.shape, ranks, strict=True)),
+    )
+    design = Design.read(
+        scheme,
+        labels.only(mode),
+        _coordinate(strata, x, "strata"),
+        _coordinate(groups, x, "groups"),
+    )
     if ranks == labels.shape:
         raise ValueError("Every mode is unreduced, so there is no model to resample. Lower a rank.")
     problem = pose(values, labels, ranks, workers=workers, **options)

@@ -12,7 +12,7 @@ from .._tucker.algebra import expand
 from .._tucker.ranks import degrees_of_freedom
 from .._tucker.sparse import SparseProblem
 from .._tucker.sparse_fitter import Selection, SparseFitter, copy_model
-from .._tucker.workspace import Factors
+from .._tucker.workspace import Factors, imputed_by
 from .driver import RESAMPLE_TOL, Draws
 from .schemes import REBUILDING, Design
 
@@ -33,7 +33,9 @@ class TuckerJob(NamedTuple):
         freedom = np.ones(len(weights))
         for index, share in enumerate(weights.mean(1) if self.retune else ()):
             shares[self.mode] = share
-            freedom[index] = max(1.0, degrees_of_freedom(self.problem.data, self.problem.ranks, shares))
+            freedom[index] = max(
+                1.0, degrees_of_freedom(self.problem.data, self.problem.ranks, shares)
+            )
         return freedom
 
     def _fitter(self) -> tuple[SparseFitter, Array]:
@@ -51,7 +53,7 @@ class TuckerJob(NamedTuple):
         start = copy_model(self.start.model if self.start else fitter.model)
         start.penalties[:] = fitter.model.penalties
         integers = (data.preprocessing.center, data.preprocessing.scale, data.gaps)
-        imputed = np.array((self.start or problem.dense).imputed)
+        imputed = np.array(self.start.imputed) if self.start else imputed_by(problem.dense, data)
         source = Source(cells, *(np.array(v, np.int64) for v in integers), imputed, fitter.targets)  # type: ignore[call-arg]
         reference = np.concatenate([f.ravel() for f in self.reference if f is not None])
         batch = Batch(
@@ -62,9 +64,33 @@ class TuckerJob(NamedTuple):
         )  # fmt: skip
         refit = problem.refit and any(problem.penalties.penalised)
         tolerance = max(problem.effort.tol, RESAMPLE_TOL)
-        cursor = np.array([(self.start is not None, self.retune, refit, tolerance, problem.effort.max_iter, 0, 0, 0)], CURSOR)[0]
+        cursor = np.array(
+            [
+                (
+                    self.start is not None,
+                    self.retune,
+                    refit,
+                    tolerance,
+                    problem.effort.max_iter,
+                    0,
+                    0,
+                    0,
+                )
+            ],
+            CURSOR,
+        )[0]
         fitter.state["weighted"] = self.mode
-        arguments = fitter.x, fitter.work, fitter.model, start, raw, source, batch, fitter.state, cursor
+        arguments = (
+            fitter.x,
+            fitter.work,
+            fitter.model,
+            start,
+            raw,
+            source,
+            batch,
+            fitter.state,
+            cursor,
+        )
         while not advance_resamples(*arguments, math.ceil(SLICE_WORK / fitter.sweep_cost)):
             checkpoint()
         return Draws(batch.loadings, batch.supports > 0.0, batch.flags)

@@ -72,7 +72,9 @@ class TuckerStability(Stability):
     def _aligned(self, mode: Mode) -> Array:
         mode = self.fit.labels.mode(mode)
         if (loadings := self.loadings[mode]) is None:
-            raise ValueError(f"There are no loadings in {self.fit.labels.phrase(mode)}: it is unreduced.")
+            raise ValueError(
+                f"There are no loadings in {self.fit.labels.phrase(mode)}: it is unreduced."
+            )
         return loadings
 
     def loading_frequency(self, mode: Mode) -> Array:
@@ -82,7 +84,9 @@ class TuckerStability(Stability):
     def has_intervals(self, mode: Mode) -> bool:
         """Whether `intervals` applies to this mode."""
         mode = self.fit.labels.mode(mode)
-        return self.loadings[mode] is not None and (mode != self.mode or self.resampling in REBUILDING)
+        return self.loadings[mode] is not None and (
+            mode != self.mode or self.resampling in REBUILDING
+        )
 
     def intervals(self, mode: Mode, level: float = 0.95) -> Array:
         """Percentile intervals of the aligned loadings: ``low, high = result.intervals(mode)``.
@@ -101,7 +105,10 @@ class TuckerStability(Stability):
     def table(self, mode: Mode) -> Any:
         """A pandas frame with each component's ``loading`` and ``frequency`` in a mode."""
         labels, frequency = self.fit.labels, self.loading_frequency(mode)
-        parts = {"loading": self.fit.loadings(mode), "frequency": labels.frame(labels.mode(mode), frequency)}
+        parts = {
+            "loading": self.fit.loadings(mode),
+            "frequency": labels.frame(labels.mode(mode), frequency),
+        }
         return optional("pandas").concat(parts, axis=1)
 
     def false_selection_bound(self, mode: Mode, assumption: str = "none") -> float:
@@ -119,12 +126,14 @@ class TuckerStability(Stability):
         data = observe(*read_like(x, fit.labels, "x"), steps.center, steps.scale)
         solution = _fit_on_rows(data, fit, [metrics.stable for metrics in self.modes])
         if solution.core.shape != fit.ranks:
-            warn(f"Too few rows are stable for ranks {fit.ranks}, so they became {solution.core.shape}.")
+            warn(
+                f"Too few rows are stable for ranks {fit.ranks}, so they became {solution.core.shape}."
+            )
         if not solution.converged:
             warn(unconverged_message(MAX_ITER), ConvergenceWarning)
         return SparseTuckerFit.of(
             data, solution, noise_sd=fit.noise_sd, l1=fit.l1, l2=fit.l2, penalty="rows",
-            refitted=True, penalised=fit.penalised, rules=(None,) * len(fit.ranks),
+            refitted=True, penalised=fit.penalised, scorers=(None,) * len(fit.ranks),
         )  # fmt: skip
 
     def _brief(self) -> str:
@@ -139,7 +148,9 @@ class TuckerStability(Stability):
             **self._facts(),
         }
         columns = {labels.title(mode): metrics for mode, metrics in enumerate(self.modes)}
-        bounded = [labels.title(m) for m, held in enumerate(self.fit.penalised) if held and m != self.mode]
+        bounded = [
+            labels.title(m) for m, held in enumerate(self.fit.penalised) if held and m != self.mode
+        ]
         return Report("Stability of a sparse Tucker model", facts, self._tables(columns, bounded))
 
     def _dataset(self) -> tuple[dict[str, Any], dict[str, Any]]:

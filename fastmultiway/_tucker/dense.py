@@ -55,7 +55,9 @@ def read_init(init: Any, labels: Labels, ranks: Ranks) -> Factors | None:
     return factors
 
 
-def fit_dense(data: Observed, ranks: Ranks, effort: Effort, init: Factors | None, parallel: bool) -> Solution:
+def fit_dense(
+    data: Observed, ranks: Ranks, effort: Effort, init: Factors | None, parallel: bool
+) -> Solution:
     require_enough_cells(data, ranks)
     return best_fit(data, reduced_only(ranks, data.labels.shape), effort, init, parallel)
 

@@ -51,7 +51,7 @@ class TuckerFit(Result):
 
     @classmethod
     def of(cls, data: Observed, solution: Solution, **more: Any) -> Self:
-        factors, core, sse, _, converged, n_iter = solution
+        factors, core, sse, converged, n_iter = solution
         return cls(
             core, tuple(factors), sse, data.total, converged, n_iter,
             data.labels, data.preprocessing, data.gaps.size, data.unobserved, **more,
@@ -111,9 +111,9 @@ class TuckerFit(Result):
         checks.within_limit(self.factors[mode].shape, "The loadings", "This mode is unreduced.")
         return self.labels.frame(mode, self.factors[mode])
 
-    def _scores(self, cells: Array, mode: int, support: Array | None = None) -> Array:
+    def _scores(self, cells: Array, mode: int) -> Array:
         keep = gap_share(self.sse, self.total_ss)
-        return least_squares_scores(cells, mode, self.core, self.reduced, keep, support)
+        return least_squares_scores(cells, mode, self.core, self.reduced, keep)
 
     def transform(self, new: Any, mode: Mode = 0) -> Array:
         """Scores for new rows of one mode, on the scale of ``factors[mode]``.
@@ -226,9 +226,13 @@ class TuckerFit(Result):
             "core": (axes, self.core),
             "core_shares": (axes, self.core_shares),
         }
-        variables |= {key: getattr(self, key) for key in ("sse", "total_ss", "explained", "converged")}
+        variables |= {
+            key: getattr(self, key) for key in ("sse", "total_ss", "explained", "converged")
+        }
         coords = self.labels.coords()
-        for name, axis, factor, shares in zip(names, axes, self.reduced, self.component_shares, strict=True):
+        for name, axis, factor, shares in zip(
+            names, axes, self.reduced, self.component_shares, strict=True
+        ):
             coords[axis] = np.arange(1, len(shares) + 1)
             variables[f"{name}_shares"] = axis, shares
             if factor is not None:

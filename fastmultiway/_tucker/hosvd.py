@@ -89,10 +89,12 @@ def _fit(data: Observed, ranks: Any, explained: float | None, workers: int | Non
     if explained is not None:
         chosen = _ranks_reaching(core, explained * data.total)
         core = core[tuple(slice(rank) for rank in chosen)]
-        factors = [f if f is None else f[:, :r].copy() for f, r in zip(factors, chosen, strict=True)]
+        factors = [
+            f if f is None else f[:, :r].copy() for f, r in zip(factors, chosen, strict=True)
+        ]
     core = np.array(core, np.float64, order="C")
     sse = residual_ss(data, core, factors, data.total - float(np.square(core).sum()))
-    return TuckerFit.of(data, Solution(factors, core, sse, np.empty(0), True, 0))
+    return TuckerFit.of(data, Solution(factors, core, sse, True, 0))
 
 
 def hosvd(

@@ -58,11 +58,15 @@ def _by_mode(option: Any, name: str, labels: Labels, ranks: Ranks) -> list[Any]:
     return [v if r < size else None for v, r, size in zip(values, ranks, labels.shape, strict=True)]
 
 
-def read_penalties(labels: Labels, ranks: Ranks, l1: Any, l2: Any, n_nonzero: Any, penalty: Any) -> Penalties:
+def read_penalties(
+    labels: Labels, ranks: Ranks, l1: Any, l2: Any, n_nonzero: Any, penalty: Any
+) -> Penalties:
     whole_rows = checks.choice(penalty, "penalty", ("loadings", "rows")) == "rows"
     if not checks.is_sequence(l1) and not isinstance(l1, Mapping | str | None):
         checks.real(l1, "l1")
-    lassos = _by_mode(None if n_nonzero is not None and checks.is_auto(l1) else l1, "l1", labels, ranks)
+    lassos = _by_mode(
+        None if n_nonzero is not None and checks.is_auto(l1) else l1, "l1", labels, ranks
+    )
     counts, ridges = _by_mode(n_nonzero, "n_nonzero", labels, ranks), labels.per_mode(l2, "l2", L2)
     quantiles = [0.0] * len(ranks)
     for mode, (size, rank) in enumerate(zip(labels.shape, ranks, strict=True)):
@@ -93,7 +97,9 @@ def estimate_noise(data: Observed, ranks: Ranks, sse: float) -> float:
     return max(math.sqrt(sse / freedom), floor)
 
 
-def is_pure_noise(data: Observed, dense: Solution, noise_sd: float, effort: Effort, parallel: bool) -> bool:
+def is_pure_noise(
+    data: Observed, dense: Solution, noise_sd: float, effort: Effort, parallel: bool
+) -> bool:
     """Whether the best rank-one term is weaker than the strongest that noise gives."""
     shape = data.labels.shape
     # Imputed cells repeat the fit, so with gaps the term must be that much stronger.

@@ -47,7 +47,9 @@ def count_parameters(ranks: Sequence[int], shape: Sequence[float]) -> float:
     return sum(r * (size - r) for r, size in zip(used, shape, strict=True)) + math.prod(used)
 
 
-def degrees_of_freedom(data: Observed, ranks: Ranks, shares: Sequence[float] | None = None) -> float:
+def degrees_of_freedom(
+    data: Observed, ranks: Ranks, shares: Sequence[float] | None = None
+) -> float:
     """Observed cells less parameters, for these shares of each mode's rows.
 
     Centring across a mode uses up one of its rows, and a row that was never observed is no row.

@@ -26,7 +26,10 @@ def simplify(
             slices = np.ascontiguousarray(rows_along(core, mode).T)
             first = slices if target == "core" else loadings
             turn = varimax(first, np.empty(0), slices if target == "both" else slices[:0])
-            core, rotations[mode] = contracted(core, turn, mode), contracted(rotations[mode], turn, 1)
+            core, rotations[mode] = (
+                contracted(core, turn, mode),
+                contracted(rotations[mode], turn, 1),
+            )
             moved = max(moved, np.abs(turn - np.eye(len(turn))).max())
         if moved < 1e-7:
             break

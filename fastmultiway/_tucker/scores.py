@@ -6,7 +6,7 @@ import numpy as np
 
 from .._data.checks import Array
 from .._data.storage import Record
-from .._kernels.coordinate_descent import descend
+from .._kernels.coordinate_descent import HOLD_ZEROS, descend
 from .._runtime.tasks import slices
 from .algebra import expand, project_on, rows_along, without
 from .workspace import Factors
@@ -22,71 +22,81 @@ def _gap_products(missing: Array, left: Array, right: Array) -> Array:
     return products
 
 
-def _split_gaps(cells: Array, mode: int) -> tuple[Array, Array]:
-    rows = rows_along(cells, mode)
-    missing = np.isnan(rows)
-    return np.where(missing, 0.0, rows), missing
-
-
 def least_squares_scores(
-    cells: Array, mode: int, core: Array, factors: Factors, keep: float, support: Array | None
+    cells: Array, mode: int, core: Array, factors: Factors, keep: float
 ) -> Array:
-    """Regress each row on the core, with gaps filled by ``keep`` times the row's own fit.
-
-    Only the components in ``support`` are used, if it is given.
-    """
+    """Regress each row on the core, with its gaps filled by ``keep`` times its own fit."""
     lengths = np.linalg.norm(rows_along(core, mode), axis=1)
-    # Components at the level of rounding error carry no information on a row.
-    inverse = np.divide(1.0, lengths, out=np.zeros_like(lengths), where=lengths > 1e-14 * lengths.max(initial=0.0))
-    others = without(factors, mode)
-    profiles = rows_along(expand(core, others), mode) * inverse[:, None]
-    rows, missing = _split_gaps(cells, mode)
-    rhs, gram = rows @ profiles.T, profiles @ profiles.T
-    if support is None and not missing.any():
-        return rhs @ np.linalg.pinv(gram, hermitian=True, rtol=1e-13) * inverse
+    informative = lengths > 1e-14 * lengths.max(initial=0.0)  # The rest is rounding error.
+    inverse = np.divide(1.0, lengths, out=np.zeros_like(lengths), where=informative)
+    profiles = rows_along(expand(core, without(factors, mode)), mode) * inverse[:, None]
+    rows, gram = rows_along(cells, mode), profiles @ profiles.T
+    missing = np.isnan(rows)
+    if not missing.any():
+        return rows @ profiles.T @ np.linalg.pinv(gram, hermitian=True, rtol=1e-13) * inverse
     grams = gram - keep * _gap_products(missing, profiles, profiles)
-    used = np.ones(rhs.shape, bool) if support is None else support
-    grams *= used[:, :, None] & used[:, None, :]
-    solved = np.linalg.pinv(grams, hermitian=True, rtol=1e-13) @ (rhs * used)[:, :, None]
-    return solved[:, :, 0] * used * inverse
+    rhs = np.where(missing, 0.0, rows) @ profiles.T
+    return np.einsum("irs,is->ir", np.linalg.pinv(grams, hermitian=True, rtol=1e-13), rhs) * inverse
 
 
 @dataclass(frozen=True, eq=False)
 class RowRule(Record):
-    """The penalised problem that decided which loadings of one mode are zero."""
+    """The problem that one stage of a sparse fit solved for each row of a mode."""
 
-    bases: tuple[Array | None, ...]  # Of the other modes, before any refit.
+    bases: tuple[Array | None, ...]  # Of the other modes.
     atoms: Array  # H, as a core in those bases.
     core: Array  # What the loadings multiply to fill gaps.
     thresholds: Array  # One for each component, or one for the whole row.
     l2: float
     whole_rows: bool
-    to_loadings: Array  # From the solution to the fit's columns.
+    holds_zeros: bool
 
     def _shrink(self, gram: Array, rhs: Array, start: Array) -> Array:
+        if self.whole_rows and self.holds_zeros:
+            return rhs * start.any(1, keepdims=True)
         if self.whole_rows:
             lengths = np.linalg.norm(rhs, axis=1, keepdims=True)
-            return rhs * np.maximum(lengths - self.thresholds[0], 0.0) / np.maximum(lengths, 1e-300)
+            return rhs * (
+                np.maximum(lengths - self.thresholds[0], 0.0) / np.maximum(lengths, 1e-300)
+            )
         problems, solution = np.ascontiguousarray(rhs.T), np.array(start.T, order="C")
-        tolerance = 1e-13 * float(np.linalg.norm(rhs))
+        count, tolerance = HOLD_ZEROS * self.holds_zeros, 1e-13 * float(np.linalg.norm(rhs))
         for passes in slices(20_000, 20.0 * rhs.size * len(gram)):
-            arguments = np.array(self.thresholds), self.l2, 0, tolerance, len(passes)
-            if descend(gram, problems, solution, *arguments):
+            options = np.array(self.thresholds), self.l2, count, tolerance, len(passes)
+            if descend(gram, problems, solution, *options):
                 break
         return solution.T
 
-    def solve(self, cells: Array, mode: int, keep: float) -> Array:
+    def solve(self, cells: Array, mode: int, keep: float, start: Array | None) -> Array:
         atoms = rows_along(self.atoms, mode)
         gram, missing = atoms @ atoms.T, np.isnan(cells)
         observed = rows_along(project_on(np.where(missing, 0.0, cells), self.bases), mode) @ atoms.T
         if not missing.any():
-            return self._shrink(gram, observed, np.zeros_like(observed))
+            return self._shrink(gram, observed, np.zeros_like(observed) if start is None else start)
         profiles = [rows_along(expand(c, self.bases), mode) for c in (self.core, self.atoms)]
         feedback = keep * _gap_products(rows_along(missing, mode), *profiles)
-        solution = least_squares_scores(cells, mode, self.core, self.bases, keep, None)
+        solution = (
+            least_squares_scores(cells, mode, self.core, self.bases, keep)
+            if start is None
+            else start
+        )
         for _ in range(2000):
             rhs = observed + np.einsum("ir,irs->is", solution, feedback)
             solution, before = self._shrink(gram, rhs, solution), solution
             if np.abs(solution - before).max() <= 1e-11 * np.abs(before).max():
                 break
         return solution
+
+
+@dataclass(frozen=True, eq=False)
+class Scorer(Record):
+    """Takes new rows of a penalised mode through the selection, and the refit if there was one."""
+
+    stages: tuple[RowRule, ...]
+    to_loadings: Array  # From the last stage's solution to the fit's columns.
+
+    def score(self, cells: Array, mode: int, keep: float) -> Array:
+        solution = None
+        for stage in self.stages:
+            solution = stage.solve(cells, mode, keep, solution)
+        return solution @ self.to_loadings

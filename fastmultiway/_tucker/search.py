@@ -8,13 +8,13 @@ import numpy as np
 from .._data.checks import Array
 from .._data.labels import Labels
 from .._data.observed import Observed
-from .._kernels.dense import PROGRESS, SHRINKAGE, advance
+from .._kernels.dense import PROGRESS, advance
 from .._kernels.starts import complete_start, sketch_start
 from .._runtime.tasks import slices
 from .algebra import contracted
 from .ranks import Ranks
 from .spectrum import leading_vectors
-from .workspace import Factors, Fitter
+from .workspace import Factors, Fitter, Solution, gap_share
 
 ROUGH = 1e-7  # The tolerance at which starts are compared.
 COMPRESS_CELLS = 100_000
@@ -28,15 +28,6 @@ class Effort(NamedTuple):
     seed: int
 
 
-class Solution(NamedTuple):
-    factors: Factors
-    core: Array
-    sse: float
-    imputed: Array
-    converged: bool
-    n_iter: int
-
-
 class Attempt(NamedTuple):
     """Where one start ended."""
 
@@ -48,11 +39,6 @@ class Attempt(NamedTuple):
 
 def same_optimum(loss: float, other: float, total: float) -> bool:
     return abs(loss - other) <= 10.0 * ROUGH * min(loss, other) + 1e-12 * total
-
-
-def gap_share(sse: float, total: float) -> float:
-    """The share of the model that fills a gap."""
-    return 1.0 - SHRINKAGE * min(1.0, max(0.0, sse / total))
 
 
 class DenseFitter(Fitter):
@@ -71,7 +57,9 @@ class DenseFitter(Fitter):
         for mode, (given, slot) in enumerate(zip(factors, self.plan.slots, strict=False)):
             if given is not None and slot is not None:
                 kept[mode] = count = min(given.shape[1], slot[2])
-                self.work.factors[slot[0] : slot[1]].reshape(-1, slot[2])[:, :count] = given[:, :count]
+                self.work.factors[slot[0] : slot[1]].reshape(-1, slot[2])[:, :count] = given[
+                    :, :count
+                ]
         complete_start(self.work, kept[::-1].copy() if self.flipped else kept, seed)
 
     def run(self, tol: float, max_iter: int) -> bool:
@@ -100,7 +88,7 @@ class DenseFitter(Fitter):
         *_, sse, _, _, sweeps, _, _ = self.progress.item()
         core, sse = self.measure(gap_share(sse, self.data.total))
         factors = self.split(self.work.factors.copy())
-        return Solution(factors, core, sse, self.targets.copy(), converged, done + sweeps)
+        return Solution(factors, core, sse, converged, done + sweeps)
 
 
 def explore(fitter: DenseFitter, effort: Effort, patience: int = 10) -> list[Attempt]:
@@ -131,14 +119,18 @@ def compress(
 ) -> tuple[Observed, Factors]:
     """The data in somewhat wider bases than a solution's, with its gaps as that one fills them."""
     shape = data.labels.shape
-    wide = tuple(min(size, r + max(4, r // 2)) if r else 0 for size, r in zip(shape, ranks, strict=True))
+    wide = tuple(
+        min(size, r + max(4, r // 2)) if r else 0 for size, r in zip(shape, ranks, strict=True)
+    )
     fitter = DenseFitter(data, wide, parallel)
-    fitter.fill_gaps(near.imputed)
+    fitter.impute_from(near)
     fitter.start_from(near.factors, effort.seed)
     widened = fitter.solve(effort._replace(max_iter=1))
     core = np.ascontiguousarray(widened.core)
     # Counting what compression lost keeps each SSE near its value on the full data.
-    return Observed(core, widened.sse + float(np.square(core).sum()), Labels(core.shape)), widened.factors
+    return Observed(
+        core, widened.sse + float(np.square(core).sum()), Labels(core.shape)
+    ), widened.factors
 
 
 def lift(factors: Factors, bases: Factors) -> Factors:
@@ -159,7 +151,7 @@ def _search_compressed(
     # Compression favours the first fit, so a rival that is nearly as good may be better.
     for rival in [o for o in rivals if o.loss < 1.003 * known][:3]:
         fitter = DenseFitter(data, ranks, parallel)
-        fitter.fill_gaps(first.imputed)
+        fitter.impute_from(first)
         fitter.start_from(lift(scout.split(rival.loadings), bases), effort.seed)
         attempt = fitter.attempt(effort)
         if fitter.progress["sse"] < best.sse:
@@ -172,11 +164,15 @@ def _is_matrix_problem(data: Observed, ranks: Ranks) -> bool:
 
 
 def best_fit(
-    data: Observed, ranks: Ranks, effort: Effort, init: Factors | None = None, parallel: bool = False
+    data: Observed,
+    ranks: Ranks,
+    effort: Effort,
+    init: Factors | None = None,
+    parallel: bool = False,
 ) -> Solution:
     """The least-squares fit. ``ranks`` has 0 for unreduced modes, and ``init=()`` is random."""
     if not any(ranks):
-        return Solution([None] * len(ranks), np.array(data.values, float), 0.0, np.empty(0), True, 0)
+        return Solution([None] * len(ranks), np.array(data.values, float), 0.0, True, 0)
     if not data.gaps.size and _is_matrix_problem(data, ranks):
         effort = effort._replace(n_starts=effort.n_starts or 1)  # An SVD has no local optima.
         data = data.canonical() if sum(map(bool, ranks)) == 1 else data

@@ -16,7 +16,7 @@ from .._runtime.threads import team
 from .dense import MAX_ITER, TOL, fit_dense, read_effort, read_init, unconverged_message
 from .penalties import L2, Penalties, estimate_noise, is_pure_noise, read_penalties
 from .ranks import Ranks, read_ranks
-from .scores import RowRule
+from .scores import Scorer
 from .search import Effort, Solution
 from .sparse_fit import SparseTuckerFit
 from .sparse_fitter import Selection, SparseFitter
@@ -36,16 +36,18 @@ class SparseProblem(NamedTuple):
     def fitter(self, parallel: bool = False) -> SparseFitter:
         return SparseFitter(self.data, self.ranks, self.penalties, self.dense.sse, parallel)
 
-    def result(self, solution: Solution, rules: tuple[RowRule | None, ...] = ()) -> SparseTuckerFit:
-        penalties, rules = self.penalties, rules or (None,) * len(self.ranks)
+    def result(
+        self, solution: Solution, scorers: tuple[Scorer | None, ...] = ()
+    ) -> SparseTuckerFit:
+        penalties, scorers = self.penalties, scorers or (None,) * len(self.ranks)
         l1 = tuple(
-            2.0 * float(rule.thresholds.mean()) if count and rule else given
-            for given, count, rule in zip(penalties.l1, penalties.counts, rules, strict=True)
+            2.0 * float(scorer.stages[0].thresholds.mean()) if count and scorer else given
+            for given, count, scorer in zip(penalties.l1, penalties.counts, scorers, strict=True)
         )
         return SparseTuckerFit.of(
             self.data, solution, noise_sd=self.noise_sd, l1=l1, l2=penalties.l2,
             penalty="rows" if penalties.whole_rows else "loadings", refitted=self.refit,
-            penalised=penalties.penalised, rules=rules,
+            penalised=penalties.penalised, scorers=scorers,
         )  # fmt: skip
 
 
@@ -58,7 +60,7 @@ class Outcome(NamedTuple):
 
 def empty_solution(data: Observed) -> Solution:
     factors = [np.zeros((size, 0)) for size in data.labels.shape]
-    return Solution(factors, np.zeros((0,) * len(factors)), data.total, np.empty(0), True, 0)
+    return Solution(factors, np.zeros((0,) * len(factors)), data.total, True, 0)
 
 
 def pose(
@@ -95,11 +97,11 @@ def pose(
 def continue_fit(problem: SparseProblem, fitter: SparseFitter) -> Outcome:
     """Select and conclude, from wherever the fitter stands."""
     selection, status = fitter.select(problem.effort)
-    solution, rules = fitter.conclude(problem.refit, problem.effort)
+    solution, scorers = fitter.conclude(selection, problem.refit, problem.effort)
     converged = solution.converged and status == CONVERGED
     if not solution.core.size:
-        solution, rules = empty_solution(problem.data), ()
-    fit = problem.result(solution._replace(converged=converged), rules)
+        solution, scorers = empty_solution(problem.data), ()
+    fit = problem.result(solution._replace(converged=converged), scorers)
     return Outcome(fit, selection, cycling=status == CYCLING)
 
 
@@ -129,7 +131,9 @@ def warn_of_losses(outcome: Outcome, ranks: Ranks) -> None:
 def trouble_with(outcome: Outcome, max_iter: int) -> str:
     """Why the fit did not converge, or nothing if it did."""
     if outcome.cycling:
-        return "The supports cycle and do not settle. Change the penalty a little, or lower the ranks."
+        return (
+            "The supports cycle and do not settle. Change the penalty a little, or lower the ranks."
+        )
     return "" if outcome.fit.converged else unconverged_message(max_iter)
 
 

@@ -12,7 +12,7 @@ from .._data.results import Report, Table, freeze
 from .._kernels.linalg import orthonormalize
 from .algebra import contracted, project_on
 from .fit import TuckerFit
-from .scores import RowRule
+from .scores import Scorer
 from .search import gap_share
 
 
@@ -39,7 +39,7 @@ class SparseTuckerFit(TuckerFit):
     penalty: str
     refitted: bool
     penalised: tuple[bool, ...]
-    rules: tuple[RowRule | None, ...]
+    scorers: tuple[Scorer | None, ...]
 
     @cached_property
     def supports(self) -> tuple[Array, ...]:
@@ -50,21 +50,20 @@ class SparseTuckerFit(TuckerFit):
         return supports
 
     def _orthogonal_form(self) -> tuple[Array, tuple[Array | None, ...]]:
-        bases = tuple(f if f is None or not f.size else orthonormalize(np.ascontiguousarray(f)) for f in self.reduced)
+        bases = tuple(
+            f if f is None or not f.size else orthonormalize(np.ascontiguousarray(f))
+            for f in self.reduced
+        )
         pairs = zip(self.reduced, bases, strict=True)
         triangles = [f if f is None or q is None else contracted(f, q, 0).T for f, q in pairs]
         return project_on(self.core, triangles), bases
 
-    def _scores(self, cells: Array, mode: int, support: Array | None = None) -> Array:
-        rule = self.rules[mode]
+    def _scores(self, cells: Array, mode: int) -> Array:
         if not self.core.size:
             return np.zeros((cells.shape[mode], 0))
-        if rule is None:
+        if (scorer := self.scorers[mode]) is None:
             return super()._scores(cells, mode)
-        solution = rule.solve(cells, mode, gap_share(self.sse, self.total_ss))
-        if not self.refitted:
-            return solution @ rule.to_loadings
-        return super()._scores(cells, mode, (solution != 0.0) @ (rule.to_loadings != 0.0))
+        return scorer.score(cells, mode, gap_share(self.sse, self.total_ss))
 
     def _rotatable(self, modes: tuple[int, ...] | None) -> tuple[int, ...]:
         asked = super()._rotatable(modes)

@@ -1,6 +1,5 @@
 """Driving the sparse kernels, and turning their state into a model."""
 
-import dataclasses
 import math
 from collections.abc import Iterator
 from typing import NamedTuple, cast
@@ -9,7 +8,7 @@ import numpy as np
 
 from .._data.checks import Array
 from .._data.observed import Observed
-from .._kernels.linalg import column_signs
+from .._kernels.linalg import column_signs, whiten
 from .._kernels.projection import ALL_MODES, project
 from .._kernels.sparse import (
     CONVERGED,
@@ -26,13 +25,15 @@ from .._kernels.sparse_step import LOADINGS, NONE, PENALTY, ROWS
 from .._runtime.tasks import slices
 from .._runtime.threads import serial_blas
 from .algebra import contracted, rows_along, without
-from .penalties import Penalties
+from .penalties import L2, Penalties
 from .ranks import Ranks
-from .scores import RowRule
+from .scores import RowRule, Scorer
 from .search import Effort, Solution, gap_share
 from .workspace import Fitter
 
 NO_WEIGHTS = np.empty(0)
+_REFIT_SWEEPS = (30, 300)
+_MERGING = 0.02  # Two columns with a cosine above 0.99.
 
 
 class Selection(NamedTuple):
@@ -65,11 +66,18 @@ def _unit_columns(loadings: Array, columns: Array) -> Array:
 
 class SparseFitter(Fitter):
     def __init__(
-        self, data: Observed, ranks: Ranks, penalties: Penalties, dense_sse: float, parallel: bool = False
+        self,
+        data: Observed,
+        ranks: Ranks,
+        penalties: Penalties,
+        dense_sse: float,
+        parallel: bool = False,
     ) -> None:
         shape = data.labels.shape
         used = zip(ranks, shape, penalties.penalised, strict=True)
-        super().__init__(data, tuple(r if r < size or held else 0 for r, size, held in used), parallel)
+        super().__init__(
+            data, tuple(r if r < size or held else 0 for r, size, held in used), parallel
+        )
         self.unit = 1.0 / math.sqrt(data.total)
         core_size, n_loadings = math.prod(ranks), self.plan.n_loadings
         self.model = Model(
@@ -79,7 +87,9 @@ class SparseFitter(Fitter):
         self.state = np.zeros(1, SWEEPS)[0]
         self.state["unit"], self.state["keep"] = self.unit, gap_share(dense_sse, data.total)
         # An inner loop is cut off at about this cost.
-        self.sweep_cost = self.plan.sweep_cost + (0.0 if penalties.whole_rows else 2e3 * n_loadings * core_size ** 0.5)
+        self.sweep_cost = self.plan.sweep_cost + (
+            0.0 if penalties.whole_rows else 2e3 * n_loadings * core_size**0.5
+        )
         self.set_penalties(penalties)
 
     def set_penalties(self, penalties: Penalties) -> None:
@@ -87,7 +97,7 @@ class SparseFitter(Fitter):
         core_size = math.prod(self.plan.core_shape)
         for m, penalised in enumerate(penalties.penalised):
             self.model.penalties[m] = (
-                kind if penalised else NONE, 0.5 * penalties.l1[m] * self.unit, penalties.l2[m],
+                kind if penalised else NONE, 0.5 * penalties.l1[m] * self.unit, penalties.l2[m], 0.0,
                 penalties.counts[m], penalties.quantiles[m], m * core_size,
             )  # fmt: skip
 
@@ -98,14 +108,16 @@ class SparseFitter(Fitter):
             if rank and factor is None:
                 with serial_blas():
                     rows = rows_along(dense.core, mode)
-                    parts.append(np.linalg.svd(rows, full_matrices=len(rows) > rows.shape[1])[0].ravel())
+                    parts.append(
+                        np.linalg.svd(rows, full_matrices=len(rows) > rows.shape[1])[0].ravel()
+                    )
             elif factor is not None:
                 parts.append(factor.ravel())
         return np.concatenate(parts)
 
     def start(self, dense: Solution) -> None:
         self.work.factors[:] = self.model.bases[:] = self.dense_bases(dense)
-        self.fill_gaps(dense.imputed)
+        self.impute_from(dense)
         start_sparse(self.x, self.work, self.model, NO_WEIGHTS, self.state)
 
     def resume(self, selection: Selection) -> None:
@@ -132,12 +144,41 @@ class SparseFitter(Fitter):
             if a is not None and basis is not None:
                 yield mode, a, basis
 
+    def _independence(self) -> Array:
+        """For each oblique factor, the least share of a column that the others leave."""
+        grams = (contracted(a, a, 0) for m, a, _ in self._matrices() if self._is_oblique(m))
+        alive = (gram[np.ix_(*[gram.diagonal() > 0.0] * 2)] for gram in grams)
+        return np.array([whiten(gram * self.unit**2)[1] for gram in alive])
+
+    def _is_oblique(self, mode: int) -> bool:
+        return bool(self.model.penalties[mode]["kind"] == LOADINGS)
+
+    def _refit(self, selection: Selection, effort: Effort) -> bool:
+        """Least squares with the zeros held.
+
+        That has no minimiser when two columns can gain by merging while the core grows. Then
+        the refit starts again, with the ridge that prevents this.
+        """
+        if self.penalties.whole_rows:
+            return self.run(REFIT, effort) == CONVERGED
+        floor = np.minimum(_MERGING, 0.25 * self._independence())
+        for sweeps in _REFIT_SWEEPS:
+            status = self.run(REFIT, effort._replace(max_iter=min(effort.max_iter, sweeps)))
+            if (self._independence() < floor).any():
+                break
+            if status == CONVERGED:
+                return True
+        self.resume(selection)
+        self.model.penalties["refit_l2"] = L2
+        status = self.run(REFIT, effort)
+        return status == CONVERGED
+
     def _row_rules(self) -> dict[int, RowRule]:
         """The problem that each penalised mode has just solved."""
         shape, bases = self.plan.core_shape, self.split(self.model.bases.copy())
         core = project(self.x, self.work, ALL_MODES).reshape(shape)
         atoms, whole_rows = self.model.atoms.reshape(len(shape), -1), self.penalties.whole_rows
-        rules = {}
+        rules, held = {}, bool(self.state["stage"] == REFIT)
         for m, a, basis in self._matrices():
             if self.penalties.penalised[m]:
                 h = atoms[m].reshape(shape[m], *shape[:m], *shape[m + 1 :])
@@ -145,26 +186,32 @@ class SparseFitter(Fitter):
                     bases=tuple(without(bases, m)),
                     atoms=np.array(np.moveaxis(h, 0, m), order="C"),
                     core=contracted(core, _in_terms_of(a, basis), m),
-                    thresholds=self.model.thresholds[m, : 1 if whole_rows else shape[m]] / self.unit,
-                    l2=self.penalties.l2[m],
+                    thresholds=self.model.thresholds[m, : 1 if whole_rows else shape[m]]
+                    / self.unit,
+                    l2=float(self.model.penalties[m]["refit_l2" if held else "l2"]),
                     whole_rows=whole_rows,
-                    to_loadings=np.empty(0),
+                    holds_zeros=held,
                 )
         return rules
 
-    def conclude(self, refit: bool, effort: Effort) -> tuple[Solution, tuple[RowRule | None, ...]]:
+    def conclude(
+        self, selection: Selection, refit: bool, effort: Effort
+    ) -> tuple[Solution, tuple[Scorer | None, ...]]:
         """Refit if asked, drop empty components, and give the model its unit-length columns.
 
         The solution's ``converged`` speaks only of the refit.
         """
-        n_iter, rules = int(self.state["sweeps"]), self._row_rules()
-        converged = not refit or self.run(REFIT, effort) == CONVERGED
-        n_iter += int(self.state["sweeps"]) if refit else 0
+        n_iter, stages, converged = int(self.state["sweeps"]), [self._row_rules()], True
+        if refit:
+            converged = self._refit(selection, effort)
+            n_iter += int(self.state["sweeps"])
+            stages.append(self._row_rules())
+        scorers: list[Scorer | None] = [None] * len(self.ranks)
         core, sse = self.measure(float(self.state["keep"]))
         factors, energy = self.split(self.work.factors), np.square(core)
         for m, a, unturned in self._matrices():
             axes, sizes = cast(Array, factors[m]), rows_along(energy, m).sum(1)
-            if self.model.penalties[m]["kind"] == LOADINGS:
+            if self._is_oblique(m):
                 to_loadings = _unit_columns(a, np.flatnonzero(unturned.any(0) & sizes.any()))
                 change = _in_terms_of(contracted(a, to_loadings, 1), axes)
                 order = np.argsort(-(np.square(change) * sizes[:, None]).sum(0), kind="stable")
@@ -173,10 +220,7 @@ class SparseFitter(Fitter):
             else:
                 alive = int((sizes > 1e-26 * sizes.sum()).sum())
                 factors[m], core = axes[:, :alive].copy(), core.take(np.arange(alive), m)
-                to_loadings = np.ones((a.shape[1], alive))
-                if m in rules and not refit:
-                    to_loadings = _in_terms_of(a, axes[:, :alive]).T
-            if m in rules:
-                rules[m] = dataclasses.replace(rules[m], to_loadings=to_loadings)
-        solution = Solution(factors, core, sse, self.targets, converged, n_iter)
-        return solution, tuple(map(rules.get, range(core.ndim)))
+                to_loadings = _in_terms_of(a, axes[:, :alive]).T
+            if m in stages[0]:
+                scorers[m] = Scorer(tuple(rules[m] for rules in stages), to_loadings)
+        return Solution(factors, core, sse, converged, n_iter), tuple(scorers)

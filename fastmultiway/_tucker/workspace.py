@@ -9,15 +9,35 @@ import numpy as np
 
 from .._data.checks import Array
 from .._data.observed import Observed
-from .._kernels.dense import finish
+from .._kernels.dense import SHRINKAGE, finish
 from .._kernels.projection import MODE, Workspace, impute
-from .algebra import residual_blocks, tensor_of
+from .algebra import expand, residual_blocks, tensor_of
 from .ranks import Ranks
 
 Factors = Sequence[Array | None]  # None leaves a mode unreduced.
 
 _LARGE_CELLS = 1 << 21
 _CANCELLATION = 1e-5
+
+
+class Solution(NamedTuple):
+    factors: Factors
+    core: Array
+    sse: float
+    converged: bool
+    n_iter: int
+
+
+def gap_share(sse: float, total: float) -> float:
+    """The share of the model that fills a gap."""
+    return 1.0 - SHRINKAGE * min(1.0, max(0.0, sse / total))
+
+
+def imputed_by(solution: Solution, data: Observed) -> Array:
+    if not data.gaps.size:
+        return np.empty(0)
+    model = expand(solution.core, solution.factors).ravel()
+    return gap_share(solution.sse, data.total) * model[data.gaps]
 
 
 class Plan(NamedTuple):
@@ -90,6 +110,9 @@ class Fitter:
             self.targets[:] = self.cells.reshape(-1)[self.data.gaps] = imputed
         self.work.partial[-1] = -1.0
 
+    def impute_from(self, solution: Solution) -> None:
+        self.fill_gaps(imputed_by(solution, self.data))
+
     def measure(self, keep: float) -> tuple[Array, float]:
         """Turn the orthonormal factors to principal axes. Return the core and the SSE."""
         data = self.data
@@ -97,5 +120,7 @@ class Fitter:
         core = flat_core.reshape(self.plan.core_shape, order="F" if self.flipped else "C")
         sse = data.total - energy
         if data.gaps.size:
-            sse -= impute(self.x, self.work, self.work.factors, data.gaps, self.targets, keep, 0.0)[1]
+            sse -= impute(self.x, self.work, self.work.factors, data.gaps, self.targets, keep, 0.0)[
+                1
+            ]
         return core, residual_ss(data, core, self.split(self.work.factors), sse)

@@ -1,0 +1,89 @@
+"""Centring and scaling one table, and filling its gaps."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from .._data.arrays import check_total, refuse_infinite, sum_of_squares
+from .._data.checks import Array
+from .._data.labels import Labels
+from .._data.preprocessing import Preprocessing
+from .._runtime.tasks import checkpoint
+
+_MAX_STEPS = 300
+_TOLERANCE = 1e-5
+
+
+class Standardized(NamedTuple):
+    values: Array
+    n_missing: int
+    constant: Array  # Columns that contribute nothing.
+
+
+def _signal_rank(eigenvalues: Array, rows: int, columns: int) -> int:
+    """Count eigenvalues above the Marchenko–Pastur edge of the noise that they leave."""
+    tails, rank = np.cumsum(eigenvalues[::-1])[::-1], 1
+    while rank < min(rows, columns) - 1:
+        n, p = rows - rank, columns - rank
+        noise = tails[rank + 1] / ((n - 1) * (p - 1))
+        if eigenvalues[rank] <= 1.1 * noise * (math.sqrt(n) + math.sqrt(p)) ** 2 + 1e-12 * tails[0]:
+            break
+        rank += 1
+    return rank
+
+
+def _impute(table: Array, missing: Array) -> None:
+    """Fill the gaps of a standardised table by regularised iterative PCA (Josse and Husson, 2012)."""
+    table[missing] = 0.0
+    rows, columns = len(table) - 1, int(table.any(0).sum())
+    if min(rows, columns) < 2:
+        return
+    wide = table if len(table) <= table.shape[1] else table.T
+    eigenvalues, basis = np.linalg.eigh(wide @ wide.T)
+    rank = _signal_rank(eigenvalues[::-1], rows, columns)
+    basis, gaps = basis[:, -rank:], np.flatnonzero(missing)
+    freedom = (rows - rank) * (columns - rank) * (1.0 - len(gaps) / table.size)
+    for _ in range(_MAX_STEPS):
+        checkpoint()
+        scores = basis.T @ wide
+        sizes, turn = np.linalg.eigh(scores @ scores.T)
+        noise = max(rows, columns) * max(sum_of_squares(table) - sizes.sum(), 0.0) / freedom
+        shrunk = (turn * np.maximum(1.0 - noise / np.maximum(sizes, 1e-300), 0.0)) @ turn.T @ scores
+        model = basis @ shrunk if wide is table else shrunk.T @ basis.T
+        filled = model.reshape(-1)[gaps]
+        moved = np.abs(filled - table.reshape(-1)[gaps]).max()
+        table.reshape(-1)[gaps] = filled
+        if moved < _TOLERANCE:
+            break
+        table -= table.mean(0)
+        basis = np.linalg.qr(wide @ (scores.T @ turn[:, ::-1]))[0]
+
+
+def standardize(values: Array, scale: bool, where: str, labels: Labels) -> Standardized:
+    """Centre, fill the gaps and scale, in a copy. Variances divide by the number of rows."""
+    if len(values) < 2:
+        raise ValueError(
+            f"There are fewer than two observed rows in {where}, so it has no spread. Drop it."
+        )
+    table, gaps = np.array(values, np.float64, order="C"), None
+    if not math.isfinite(total := sum_of_squares(table)):
+        refuse_infinite(table, labels, where)
+        gaps = np.isnan(table)
+        total = sum_of_squares(np.where(gaps, 0.0, table))
+    if total or (gaps is None and table.any()):
+        check_total(total, table, where)
+    spread = Preprocessing.learn(table, (0,), (1,)).scales[0]
+    if not spread.any():
+        raise ValueError(
+            f"Every column of {where} is constant or missing, so it has no structure. Drop it."
+        )
+    if gaps is not None:
+        _impute(table, gaps)
+        table *= spread > 0.0
+        spread = spread * Preprocessing.learn(table, (0,), (1,)).scales[0]
+    if not scale:
+        table *= spread
+    return Standardized(
+        table, 0 if gaps is None else int(gaps.sum()), np.flatnonzero(spread == 0.0)
+    )
