@@ -14,6 +14,8 @@ from .elastic_net import solve_one
 from .linalg import add_scaled, cutoff, eigh
 from .matmul import matmul
 
+CALM = -1  # A streak that damps the steps, for when thresholds that follow counts oscillate.
+
 
 class WorkingSet(NamedTuple):
     """Θ and its last value have a row for each axis."""
@@ -70,7 +72,7 @@ def advance_axes(
     n_axes, size = theta.shape
     ahead = new_matrix(n_axes, size)
     for step in range(steps):
-        momentum = streak / (streak + 3.0)
+        momentum = 0.0 if streak == CALM else streak / (streak + 3.0)
         for k in range(n_axes):
             for j in range(size):
                 ahead[k, j] = theta[k, j] + momentum * (theta[k, j] - previous[k, j])
@@ -83,7 +85,9 @@ def advance_axes(
             add_scaled(flat(new), 1.0, flat(ahead))
             for k in range(n_axes):
                 if counts[k] > 0:
-                    thresholds[k] = cutoff(new[k], counts[k])
+                    gap = cutoff(new[k], counts[k]) - thresholds[k]
+                    # Below the cutoff one variable too many would stay, so a rise is immediate.
+                    thresholds[k] += 0.02 * gap if streak == CALM and gap < 0.0 else gap
                 for j in range(size):
                     new[k, j] = soft_threshold(new[k, j], thresholds[k]) / (1.0 + l2)
         agreement = change = 0.0
@@ -95,7 +99,8 @@ def advance_axes(
                 moved += pull * pull + velocity * velocity
                 length += new[k, j] * new[k, j]
             change = max(change, moved / length)
-        streak = streak + 1 if agreement > 0.0 else 0
+        if streak != CALM:
+            streak = streak + 1 if agreement > 0.0 else 0
         assign(flat(previous), flat(theta))
         assign(flat(theta), flat(new))
         if change <= tolerance * tolerance:

@@ -67,9 +67,7 @@ class StatisStability(Stability):
                 study = study.with_tables(tables)
             compromise = study.compromise()
             root = compromise.root[:, stable]
-            part = compromise._replace(
-                root=root, outer=root @ root.T if len(root) < root.shape[1] else None, inner=None
-            )
+            part = compromise._replace(root=root, outer=None, inner=None)
             shares, axes = (
                 leading_axes(part, count) if stable.sum() >= count else (np.empty(0), root)
             )

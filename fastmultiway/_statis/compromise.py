@@ -12,9 +12,12 @@ import numpy as np
 
 from .._data.arrays import sum_of_squares
 from .._data.checks import Array, within_limit
+from .._kernels.linalg import orthonormalize
+from .._runtime.tasks import checkpoint
+from .._tucker.algebra import contracted
 from .._tucker.spectrum import signed
 
-_DIRECT_SIZE = 1500  # LAPACK cannot be interrupted, and above this Lanczos is faster anyway.
+_DIRECT_SIZE = 100
 _GRAM_CONDITION = 1e-7
 
 
@@ -28,6 +31,11 @@ class Compromise(NamedTuple):
     size: float
     outer: Array | None  # root·rootᵀ, if it came for free.
     inner: Array | None  # rootᵀ·root, likewise.
+
+
+def is_wide(root: Array) -> bool:
+    """Whether to work with the rows' Gram matrix. The sparse solver needs that one anyway."""
+    return len(root) < 1.5 * root.shape[1]
 
 
 def weigh(tables: Sequence[Array], divisors: Sequence[float], normalize: bool) -> Compromise:
@@ -45,7 +53,7 @@ def weigh(tables: Sequence[Array], divisors: Sequence[float], normalize: bool) -
     for table, trace, block in zip(tables, traces, blocks, strict=True):
         np.multiply(table, 1.0 / math.sqrt(trace), out=block)
     outer = crosses = None
-    if rows < width or (
+    if is_wide(root) or (
         rows * rows < len(tables) * width * width and len(tables) * width > 8 * rows
     ):
         outer = root @ root.T
@@ -75,29 +83,41 @@ def weigh(tables: Sequence[Array], divisors: Sequence[float], normalize: bool) -
     return Compromise(rv, weights, norms, root, size, outer, inner)
 
 
+def _block_lanczos(gram: Array, count: int) -> tuple[Array, Array] | None:
+    """Leading eigenpairs, unless they take too long. A block finds repeated eigenvalues too."""
+    size, width = len(gram), count + 2
+    block = np.random.default_rng(0).standard_normal((size, width))
+    basis, images = np.empty((2, 0, size))
+    for step in range(1, min(size // (2 * width), 60)):
+        checkpoint()
+        for _ in range(2):
+            block = orthonormalize(block - basis.T @ (basis @ block))
+        basis, block = np.vstack([basis, block.T]), contracted(gram, block, 1)
+        images = np.vstack([images, block.T])
+        if step % (3 + step // 12) == 0:
+            values, turn = np.linalg.eigh(basis @ images.T)
+            values, turn = values[: -count - 1 : -1], turn[:, : -count - 1 : -1]
+            vectors = basis.T @ turn
+            if np.abs(images.T @ turn - vectors * values).max() < 1e-14 * values[0]:
+                return (values, vectors) if np.allclose(vectors.T @ vectors, np.eye(count), 0, 1e-12) else None
+    return None
+
+
 def _top_eigenpairs(gram: Array, count: int) -> tuple[Array, Array]:
-    size = len(gram)
-    if size <= 24 or 4 * count > size:
-        values, vectors = np.linalg.eigh(gram)
-    elif size <= _DIRECT_SIZE:
-        from scipy.linalg import eigh
-
-        values, vectors = eigh(gram, subset_by_index=(size - count, size - 1), check_finite=False)
-    else:
-        from scipy.sparse.linalg import eigsh
-
-        values, vectors = eigsh(
-            gram, count, which="LA", v0=np.random.default_rng(0).normal(size=size)
-        )
+    if len(gram) > _DIRECT_SIZE and (found := _block_lanczos(gram, count)):
+        return found
+    values, vectors = np.linalg.eigh(gram)
     return values[::-1][:count], vectors[:, ::-1][:, :count]
 
 
 def leading_axes(compromise: Compromise, count: int) -> tuple[Array, Array]:
     """The leading shares of the trace, and their axes. Fewer come back if the rank is lower."""
     root = compromise.root
-    wide = len(root) < root.shape[1]
+    wide = is_wide(root)
     gram = compromise.outer if wide else compromise.inner
-    shares, vectors = _top_eigenpairs(root.T @ root if gram is None else gram, count)
+    if gram is None:
+        gram = root @ root.T if wide else root.T @ root
+    shares, vectors = _top_eigenpairs(gram, count)
     if shares[-1] > _GRAM_CONDITION * shares[0]:
         return shares, signed(root.T @ (vectors / np.sqrt(shares)) if wide else vectors)
     _, singular, axes = np.linalg.svd(root, full_matrices=False)

@@ -11,16 +11,17 @@ import numpy as np
 
 from .._data.checks import Array
 from .._kernels.linalg import cutoff
-from .._kernels.sparse_axes import WorkingSet, advance_axes, pull_on
+from .._kernels.sparse_axes import CALM, WorkingSet, advance_axes, pull_on
 from .._runtime.tasks import SLICE_WORK, checkpoint
 from .._tucker.spectrum import signed
-from .compromise import Compromise
+from .compromise import Compromise, is_wide
 
 SOLVERS = ("auto", "cd", "varpro")
 KEPT_VARIANCE = 0.9
 _SCREEN_FROM = 100  # Variables; below this, all of them work.
 _MARGIN = 0.8  # Variables this near their threshold join the working set.
 _MAX_GRAM = 5000
+_PATIENCE = 500
 
 
 class Settings(NamedTuple):
@@ -55,7 +56,7 @@ def _near(pulls: Array, thresholds: Array, counts: Array, margin: float) -> Arra
 class AxesProblem:
     def __init__(self, compromise: Compromise, shares: Array, dense: Array) -> None:
         root, outer = compromise.root, compromise.outer
-        if len(root) > 1.5 * root.shape[1]:  # A square root serves as well as the tall one.
+        if not is_wide(root):  # A square root serves as well as the tall one.
             root, outer = np.linalg.qr(root, mode="r"), None
         self.root, self.shares, self.dense = np.ascontiguousarray(root), shares, dense
         self.outer = (self.root @ self.root.T if outer is None else outer) / shares[0]
@@ -85,10 +86,9 @@ class AxesProblem:
         part = theta.take(members, 1)
         return WorkingSet(columns, columns.T.copy(), gram, part, part.copy())
 
-    def solve(
+    def _descend(
         self, thresholds: Array, counts: Array, settings: Settings, start: Array | None = None
     ) -> Axes:
-        """A count above zero replaces its axis's threshold."""
         l2, solver, tol, max_iter = settings
         eigenvalues, thresholds = (self.shares / self.shares[0])[:, None], np.array(thresholds)
         ridge = np.ascontiguousarray(self.dense.T) * (eigenvalues / (eigenvalues + l2))
@@ -116,6 +116,8 @@ class AxesProblem:
             steps = min(
                 max_iter - done, math.ceil(SLICE_WORK / cost), 8 + done if screens else max_iter
             )
+            if counted:
+                steps, streak = min(steps, _PATIENCE), CALM if done >= _PATIENCE else streak
             converged, taken, streak = advance_axes(
                 working, self.outer, thresholds, counts, l2, tol, streak, steps
             )
@@ -131,6 +133,15 @@ class AxesProblem:
                     working = None
             if converged or done >= max_iter:
                 return Axes(theta, thresholds, converged, done)
+
+    def solve(self, thresholds: Array, counts: Array, settings: Settings, start: Array | None = None) -> Axes:
+        """A count above zero replaces its axis's threshold."""
+        axes = self._descend(thresholds, counts, settings, start)
+        if axes.empty.size and start is None:
+            # A dense axis that mixes two sparse ones is weaker than either, so let them part first.
+            gentle = np.minimum(thresholds, 0.5 * self.ceilings())
+            return self._descend(thresholds, counts, settings, self._descend(gentle, counts, settings, None).theta)
+        return axes
 
     def _pulls(self, theta: Array) -> Array:
         """The size of every loading after a gradient step, before it is thresholded."""
@@ -154,7 +165,10 @@ class AxesProblem:
 
 
 def sparsest_keeping(axes: list[Array], shares: list[Array], dense_share: float) -> int:
-    """The position of the sparsest fit that keeps enough of the dense axes' variance."""
+    """The position of the sparsest fit that keeps enough of the dense axes' variance.
+
+    Among equally sparse ones it is the least shrunk, whose axes are furthest from emptying.
+    """
     kept = np.array([share.sum() for share in shares])
     good = np.flatnonzero(kept >= min(KEPT_VARIANCE * dense_share, kept.max()))
-    return int(min(good[::-1], key=lambda k: np.count_nonzero(axes[k])))
+    return int(min(good, key=lambda k: np.count_nonzero(axes[k])))

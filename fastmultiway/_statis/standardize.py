@@ -60,6 +60,18 @@ def _impute(table: Array, missing: Array) -> None:
         basis = np.linalg.qr(wide @ (scores.T @ turn[:, ::-1]))[0]
 
 
+def _temper(table: Array, missing: Array) -> None:
+    """Shrink imputed cells so that scaling to variance 1 does not inflate the correlations.
+
+    Imputed cells lack noise. If a share p of a column is imputed, with mean square h, and shrunk
+    by γ, its correlations keep their size when ``(1 − p + pγ)² = 1 − p + pγ²h``.
+    """
+    counts = missing.sum(0)
+    common = np.square(table).sum(0, where=missing) / np.maximum(counts, 1)
+    seen = np.maximum(1.0 - counts / len(table), 1e-12)
+    np.divide(table, 1.0 + np.sqrt(np.maximum(1.0 - common, 0.0) / seen), out=table, where=missing)
+
+
 def standardize(values: Array, scale: bool, where: str, labels: Labels) -> Standardized:
     """Centre, fill the gaps and scale, in a copy. Variances divide by the number of rows."""
     if len(values) < 2:
@@ -81,7 +93,9 @@ def standardize(values: Array, scale: bool, where: str, labels: Labels) -> Stand
     if gaps is not None:
         _impute(table, gaps)
         table *= spread > 0.0
-        spread = spread * Preprocessing.learn(table, (0,), (1,)).scales[0]
+        if scale:
+            _temper(table, gaps)
+        Preprocessing.learn(table, (0,), (1,) * scale)
     if not scale:
         table *= spread
     return Standardized(
