@@ -29,6 +29,7 @@ from .sparse import (
     REFIT,
     RUNNING,
     SELECT,
+    SETTLED,
     Model,
     Sweeps,
     advance_sparse,
@@ -210,7 +211,8 @@ def advance_resamples(
             if lost and not cursor.cold:  # The warm start may be to blame.
                 cursor.cold, cursor.phase = 1, _LOAD
                 continue
-            batch.flags[index] = (0 if status == CONVERGED else UNCONVERGED) + DEGENERATE * lost
+            done = status == CONVERGED or (status == SETTLED and cursor.refit != 0)
+            batch.flags[index] = (0 if done else UNCONVERGED) + DEGENERATE * lost
             if cursor.refit:
                 begin_stage(state, REFIT, 0.0)
                 cursor.phase = _REFIT

@@ -16,6 +16,7 @@ from .arrays import (
     matrix_at,
     new_integers,
     new_matrix,
+    new_vector,
     transpose,
 )
 from .compiler import kernel, routine
@@ -28,7 +29,7 @@ from .sparse_step import LOADINGS, NONE, PENALTY, dictionary_step, revive, subsp
 
 Penalties = Annotated[Any, types.Array(from_dtype(PENALTY), 1, "C")]
 
-RUNNING, CONVERGED, CYCLING = 0, 1, 2
+RUNNING, CONVERGED, CYCLING, SETTLED = 0, 1, 2, 3  # SETTLED: see `_settle`.
 SELECT, REFIT = 0, 1
 
 SWEEPS = np.dtype(
@@ -151,6 +152,20 @@ def _update_mode(
     return _compare(old, expected, a)
 
 
+@routine
+def _settle(x: Tensor, work: Workspace, model: Model, state: Sweeps) -> None:
+    """End a selection that cycles. Counts cause that where two rows trade places.
+
+    With H and the bases held, each count is then met exactly, and a refit can finish the model.
+    """
+    for mode in range(work.modes.size):
+        penalty = model.penalties[mode]
+        if penalty.kind == LOADINGS and penalty.count > 0:
+            y = _scaled_projection(x, work, mode, state.unit)
+            a, h = factor_of(model.loadings, work.modes, mode), atoms_of(model, work.modes, mode)
+            dictionary_step(y, new_vector(0), a, h, model.thresholds[mode], penalty, False, 1e-12, 0)
+
+
 @kernel
 def begin_stage(state: Sweeps, stage: int, tolerance: float) -> None:
     state.stage, state.tolerance = stage, tolerance
@@ -170,7 +185,10 @@ def advance_sparse(
     sweeps: int,
 ) -> int:
     """Run up to this many more sweeps of the present stage, and return its status."""
-    modes = work.modes
+    modes, counted = work.modes, False
+    for mode in range(modes.size):
+        counted |= model.penalties[mode].count > 0 and model.penalties[mode].kind == LOADINGS
+    counted &= state.stage == SELECT
     for _ in range(sweeps):
         change, flips = 0.0, 0
         for k in range(modes.size):
@@ -191,6 +209,9 @@ def advance_sparse(
             state.best_change, state.stalled = change, 0
         elif flips:
             state.stalled += 1
+        if counted and (state.stalled >= 25 or state.sweeps >= 200):
+            _settle(x, work, model, state)
+            return SETTLED
         if state.stalled >= 100:
             return CYCLING
     return RUNNING

@@ -9,12 +9,10 @@ from typing import NamedTuple
 
 from .arrays import ConstMatrix, Integers, Matrix, Vector, assign, copy, flat, new_matrix, transpose
 from .compiler import kernel, routine
-from .coordinate_descent import soft_threshold
+from .coordinate_descent import HOLD_ZEROS, soft_threshold
 from .elastic_net import solve_one
 from .linalg import add_scaled, cutoff, eigh
 from .matmul import matmul
-
-CALM = -1  # A streak that damps the steps, for when thresholds that follow counts oscillate.
 
 
 class WorkingSet(NamedTuple):
@@ -66,13 +64,14 @@ def advance_axes(
 ) -> tuple[bool, int, int]:
     """Take extrapolated steps. Return whether they converged, how many, and the new ``streak``.
 
-    A positive count moves that axis's threshold so as to keep this many variables.
+    A positive count moves that axis's threshold so as to keep this many variables, and
+    `HOLD_ZEROS` keeps its present zeros. Both need variable projection.
     """
     columns, rows, gram, theta, previous = working
     n_axes, size = theta.shape
     ahead = new_matrix(n_axes, size)
     for step in range(steps):
-        momentum = 0.0 if streak == CALM else streak / (streak + 3.0)
+        momentum = streak / (streak + 3.0)
         for k in range(n_axes):
             for j in range(size):
                 ahead[k, j] = theta[k, j] + momentum * (theta[k, j] - previous[k, j])
@@ -85,11 +84,10 @@ def advance_axes(
             add_scaled(flat(new), 1.0, flat(ahead))
             for k in range(n_axes):
                 if counts[k] > 0:
-                    gap = cutoff(new[k], counts[k]) - thresholds[k]
-                    # Below the cutoff one variable too many would stay, so a rise is immediate.
-                    thresholds[k] += 0.02 * gap if streak == CALM and gap < 0.0 else gap
+                    thresholds[k] = cutoff(new[k], counts[k])
                 for j in range(size):
-                    new[k, j] = soft_threshold(new[k, j], thresholds[k]) / (1.0 + l2)
+                    held = counts[k] == HOLD_ZEROS and theta[k, j] == 0.0
+                    new[k, j] = 0.0 if held else soft_threshold(new[k, j], thresholds[k]) / (1.0 + l2)
         agreement = change = 0.0
         for k in range(n_axes):
             moved, length = 0.0, 1e-300
@@ -99,8 +97,7 @@ def advance_axes(
                 moved += pull * pull + velocity * velocity
                 length += new[k, j] * new[k, j]
             change = max(change, moved / length)
-        if streak != CALM:
-            streak = streak + 1 if agreement > 0.0 else 0
+        streak = streak + 1 if agreement > 0.0 else 0
         assign(flat(previous), flat(theta))
         assign(flat(theta), flat(new))
         if change <= tolerance * tolerance:

@@ -133,10 +133,10 @@ def dictionary_step(
     columns, coefficients, weighted_y = transpose(y), transpose(a), weigh_rows(y, weights)
     reach = math.sqrt(squares(y))
     previous, updated = copy(h), new_matrix(rank, width)
-    streak, move, steps = 0, 30.0 * tolerance, 0
+    streak, move, steps, passes = 0, 30.0 * tolerance, 0, 40 if max_steps else 2000
     while True:
         gram, rhs = matmul(h, transpose(h)), matmul(h, columns)
-        descend(gram, rhs, coefficients, thresholds, l2, count, 0.03 * move * reach, 40)
+        descend(gram, rhs, coefficients, thresholds, l2, count, 0.03 * move * reach, passes)
         for r in range(rank):
             for i in range(a.shape[0]):
                 a[i, r] = coefficients[r, i]

@@ -15,9 +15,10 @@ from .._data.observed import Observed, observe
 from .._data.results import Report
 from .._tucker.dense import MAX_ITER, TOL, read_effort, unconverged_message
 from .._tucker.ranks import make_feasible
-from .._tucker.search import Solution, best_fit
+from .._tucker.search import best_fit
 from .._tucker.sparse import empty_solution
 from .._tucker.sparse_fit import SparseTuckerFit
+from .._tucker.workspace import Solution, gap_share
 from .driver import Stability, percentiles
 from .metrics import ByMode, SupportStability
 from .schemes import REBUILDING
@@ -134,6 +135,7 @@ class TuckerStability(Stability):
         return SparseTuckerFit.of(
             data, solution, noise_sd=fit.noise_sd, l1=fit.l1, l2=fit.l2, penalty="rows",
             refitted=True, penalised=fit.penalised, scorers=(None,) * len(fit.ranks),
+            imputed_share=gap_share(solution.sse, data.total),
         )  # fmt: skip
 
     def _brief(self) -> str:

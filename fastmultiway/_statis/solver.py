@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from .._data.checks import Array
+from .._kernels.coordinate_descent import HOLD_ZEROS
 from .._kernels.linalg import cutoff
-from .._kernels.sparse_axes import CALM, WorkingSet, advance_axes, pull_on
+from .._kernels.sparse_axes import WorkingSet, advance_axes, pull_on
 from .._runtime.tasks import SLICE_WORK, checkpoint
 from .._tucker.spectrum import signed
 from .compromise import Compromise, is_wide
@@ -21,7 +22,7 @@ KEPT_VARIANCE = 0.9
 _SCREEN_FROM = 100  # Variables; below this, all of them work.
 _MARGIN = 0.8  # Variables this near their threshold join the working set.
 _MAX_GRAM = 5000
-_PATIENCE = 500
+_PATIENCE = 1000
 
 
 class Settings(NamedTuple):
@@ -96,8 +97,9 @@ class AxesProblem:
         if not thresholds.any() and ((counts == 0) | (counts == size)).all():
             return Axes(ridge, thresholds, True, 0)
         theta = ridge if start is None else np.array(start)
-        screens = size > _SCREEN_FROM
-        wanted = np.ones(size, bool)
+        holds = counts[0] == HOLD_ZEROS
+        screens = size > _SCREEN_FROM and not holds
+        wanted = theta.any(0) if holds else np.ones(size, bool)
         if screens:  # At the dense start, the pull on each variable is S·φ.
             pulls = np.abs(ridge) * (eigenvalues + l2) if start is None else self._pulls(theta)
             wanted = _near(pulls, thresholds, counts, _MARGIN) | (
@@ -116,8 +118,6 @@ class AxesProblem:
             steps = min(
                 max_iter - done, math.ceil(SLICE_WORK / cost), 8 + done if screens else max_iter
             )
-            if counted:
-                steps, streak = min(steps, _PATIENCE), CALM if done >= _PATIENCE else streak
             converged, taken, streak = advance_axes(
                 working, self.outer, thresholds, counts, l2, tol, streak, steps
             )
@@ -134,13 +134,31 @@ class AxesProblem:
             if converged or done >= max_iter:
                 return Axes(theta, thresholds, converged, done)
 
-    def solve(self, thresholds: Array, counts: Array, settings: Settings, start: Array | None = None) -> Axes:
-        """A count above zero replaces its axis's threshold."""
+    def _keep_counts(self, counts: Array, settings: Settings, start: Array | None) -> Axes:
+        """Let the thresholds follow the counts.
+
+        They oscillate where two variables trade places. Then the supports are held as they
+        stand, and the axes converge on them with the ridge alone.
+        """
+        first = settings._replace(max_iter=min(settings.max_iter, _PATIENCE))
+        axes = self._descend(np.zeros(len(counts)), counts, first, start)
+        if axes.converged or axes.n_iter == settings.max_iter:
+            return axes
+        rest = settings._replace(max_iter=settings.max_iter - axes.n_iter)
+        held = self._descend(np.zeros(len(counts)), np.full_like(counts, HOLD_ZEROS), rest, axes.theta)
+        return held._replace(thresholds=axes.thresholds, n_iter=axes.n_iter + held.n_iter)
+
+    def solve(
+        self, thresholds: Array, counts: Array, settings: Settings, start: Array | None = None
+    ) -> Axes:
+        """Counts above zero replace the thresholds."""
+        if counts.any():
+            return self._keep_counts(counts, settings, start)
         axes = self._descend(thresholds, counts, settings, start)
         if axes.empty.size and start is None:
             # A dense axis that mixes two sparse ones is weaker than either, so let them part first.
-            gentle = np.minimum(thresholds, 0.5 * self.ceilings())
-            return self._descend(thresholds, counts, settings, self._descend(gentle, counts, settings, None).theta)
+            gentle = self._descend(np.minimum(thresholds, 0.5 * self.ceilings()), counts, settings)
+            return self._descend(thresholds, counts, settings, gentle.theta)
         return axes
 
     def _pulls(self, theta: Array) -> Array:

@@ -9,10 +9,11 @@ from .._data.arrays import check_total, refuse_infinite, sum_of_squares
 from .._data.checks import Array
 from .._data.labels import Labels
 from .._data.preprocessing import Preprocessing
+from .._kernels.linalg import orthonormalize
 from .._runtime.tasks import checkpoint
 
-_MAX_STEPS = 300
-_TOLERANCE = 1e-5
+_MAX_STEPS = 1000
+_TOLERANCE = 1e-4  # Of a step, in SDs. An imputed cell errs by thousands of times more.
 
 
 class Standardized(NamedTuple):
@@ -44,6 +45,7 @@ def _impute(table: Array, missing: Array) -> None:
     rank = _signal_rank(eigenvalues[::-1], rows, columns)
     basis, gaps = basis[:, -rank:], np.flatnonzero(missing)
     freedom = (rows - rank) * (columns - rank) * (1.0 - len(gaps) / table.size)
+    filled, streak = np.zeros(len(gaps)), 0
     for _ in range(_MAX_STEPS):
         checkpoint()
         scores = basis.T @ wide
@@ -51,13 +53,14 @@ def _impute(table: Array, missing: Array) -> None:
         noise = max(rows, columns) * max(sum_of_squares(table) - sizes.sum(), 0.0) / freedom
         shrunk = (turn * np.maximum(1.0 - noise / np.maximum(sizes, 1e-300), 0.0)) @ turn.T @ scores
         model = basis @ shrunk if wide is table else shrunk.T @ basis.T
-        filled = model.reshape(-1)[gaps]
-        moved = np.abs(filled - table.reshape(-1)[gaps]).max()
-        table.reshape(-1)[gaps] = filled
-        if moved < _TOLERANCE:
+        filled, before = model.take(gaps), filled
+        pull, velocity = filled - table.take(gaps), filled - before
+        if pull @ pull < len(gaps) * _TOLERANCE**2:
             break
-        table -= table.mean(0)
-        basis = np.linalg.qr(wide @ (scores.T @ turn[:, ::-1]))[0]
+        streak = streak + 1 if pull @ velocity > 0.0 else 0
+        table.put(gaps, filled + streak / (streak + 3.0) * velocity)
+        table -= table.sum(0) / len(table)
+        basis = orthonormalize(wide @ (scores.T @ turn[:, ::-1]))
 
 
 def _temper(table: Array, missing: Array) -> None:

@@ -21,7 +21,7 @@ from .._runtime.threads import serial_blas, team
 from .algebra import expand, identity, project_on, residual_blocks, rows_along
 from .rotation import TARGETS, simplify
 from .scores import least_squares_scores
-from .search import Solution, gap_share
+from .workspace import Solution, gap_share
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -111,9 +111,11 @@ class TuckerFit(Result):
         checks.within_limit(self.factors[mode].shape, "The loadings", "This mode is unreduced.")
         return self.labels.frame(mode, self.factors[mode])
 
+    def _gap_share(self) -> float:
+        return gap_share(self.sse, self.total_ss)
+
     def _scores(self, cells: Array, mode: int) -> Array:
-        keep = gap_share(self.sse, self.total_ss)
-        return least_squares_scores(cells, mode, self.core, self.reduced, keep)
+        return least_squares_scores(cells, mode, self.core, self.reduced, self._gap_share())
 
     def transform(self, new: Any, mode: Mode = 0) -> Array:
         """Scores for new rows of one mode, on the scale of ``factors[mode]``.

@@ -47,6 +47,7 @@ class RowRule(Record):
     atoms: Array  # H, as a core in those bases.
     core: Array  # What the loadings multiply to fill gaps.
     thresholds: Array  # One for each component, or one for the whole row.
+    floors: Array  # Likewise. Under n_nonzero a row sits on the threshold, and must stay out.
     l2: float
     whole_rows: bool
     holds_zeros: bool
@@ -56,9 +57,8 @@ class RowRule(Record):
             return rhs * start.any(1, keepdims=True)
         if self.whole_rows:
             lengths = np.linalg.norm(rhs, axis=1, keepdims=True)
-            return rhs * (
-                np.maximum(lengths - self.thresholds[0], 0.0) / np.maximum(lengths, 1e-300)
-            )
+            left = lengths - self.thresholds
+            return rhs * np.divide(left, lengths, np.zeros_like(left), where=left > 0.0)
         problems, solution = np.ascontiguousarray(rhs.T), np.array(start.T, order="C")
         count, tolerance = HOLD_ZEROS * self.holds_zeros, 1e-13 * float(np.linalg.norm(rhs))
         for passes in slices(20_000, 20.0 * rhs.size * len(gram)):
@@ -66,6 +66,10 @@ class RowRule(Record):
             if descend(gram, problems, solution, *options):
                 break
         return solution.T
+
+    def without_traces(self, solution: Array) -> Array:
+        sizes = np.linalg.norm(solution, axis=1, keepdims=True) if self.whole_rows else solution
+        return np.where(np.abs(sizes) < self.floors, 0.0, solution)
 
     def solve(self, cells: Array, mode: int, keep: float, start: Array | None) -> Array:
         atoms = rows_along(self.atoms, mode)
@@ -98,5 +102,5 @@ class Scorer(Record):
     def score(self, cells: Array, mode: int, keep: float) -> Array:
         solution = None
         for stage in self.stages:
-            solution = stage.solve(cells, mode, keep, solution)
+            solution = stage.without_traces(stage.solve(cells, mode, keep, solution))
         return solution @ self.to_loadings

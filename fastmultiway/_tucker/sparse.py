@@ -11,15 +11,16 @@ from .._data.labels import Labels
 from .._data.notices import ConvergenceWarning, warn
 from .._data.observed import Observed, observe
 from .._kernels.products import PARALLEL_CELLS
-from .._kernels.sparse import CONVERGED, CYCLING
+from .._kernels.sparse import CONVERGED, CYCLING, SETTLED
 from .._runtime.threads import team
 from .dense import MAX_ITER, TOL, fit_dense, read_effort, read_init, unconverged_message
 from .penalties import L2, Penalties, estimate_noise, is_pure_noise, read_penalties
 from .ranks import Ranks, read_ranks
 from .scores import Scorer
-from .search import Effort, Solution
+from .search import Effort
 from .sparse_fit import SparseTuckerFit
 from .sparse_fitter import Selection, SparseFitter
+from .workspace import Solution, gap_share
 
 
 class SparseProblem(NamedTuple):
@@ -48,6 +49,7 @@ class SparseProblem(NamedTuple):
             self.data, solution, noise_sd=self.noise_sd, l1=l1, l2=penalties.l2,
             penalty="rows" if penalties.whole_rows else "loadings", refitted=self.refit,
             penalised=penalties.penalised, scorers=scorers,
+            imputed_share=gap_share(self.dense.sse, self.data.total),
         )  # fmt: skip
 
 
@@ -98,6 +100,8 @@ def continue_fit(problem: SparseProblem, fitter: SparseFitter) -> Outcome:
     """Select and conclude, from wherever the fitter stands."""
     selection, status = fitter.select(problem.effort)
     solution, scorers = fitter.conclude(selection, problem.refit, problem.effort)
+    if status == SETTLED:
+        status = CONVERGED if problem.refit else CYCLING
     converged = solution.converged and status == CONVERGED
     if not solution.core.size:
         solution, scorers = empty_solution(problem.data), ()

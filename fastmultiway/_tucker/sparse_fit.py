@@ -13,7 +13,6 @@ from .._kernels.linalg import orthonormalize
 from .algebra import contracted, project_on
 from .fit import TuckerFit
 from .scores import Scorer
-from .search import gap_share
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,6 +38,7 @@ class SparseTuckerFit(TuckerFit):
     penalty: str
     refitted: bool
     penalised: tuple[bool, ...]
+    imputed_share: float  # Of the model, in a gap. The dense fit sets it.
     scorers: tuple[Scorer | None, ...]
 
     @cached_property
@@ -58,12 +58,15 @@ class SparseTuckerFit(TuckerFit):
         triangles = [f if f is None or q is None else contracted(f, q, 0).T for f, q in pairs]
         return project_on(self.core, triangles), bases
 
+    def _gap_share(self) -> float:
+        return self.imputed_share
+
     def _scores(self, cells: Array, mode: int) -> Array:
         if not self.core.size:
             return np.zeros((cells.shape[mode], 0))
         if (scorer := self.scorers[mode]) is None:
             return super()._scores(cells, mode)
-        return scorer.score(cells, mode, gap_share(self.sse, self.total_ss))
+        return scorer.score(cells, mode, self._gap_share())
 
     def _rotatable(self, modes: tuple[int, ...] | None) -> tuple[int, ...]:
         asked = super()._rotatable(modes)

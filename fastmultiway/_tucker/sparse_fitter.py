@@ -8,7 +8,7 @@ import numpy as np
 
 from .._data.checks import Array
 from .._data.observed import Observed
-from .._kernels.linalg import column_signs, whiten
+from .._kernels.linalg import column_signs, orthonormalize, whiten
 from .._kernels.projection import ALL_MODES, project
 from .._kernels.sparse import (
     CONVERGED,
@@ -62,6 +62,12 @@ def _unit_columns(loadings: Array, columns: Array) -> Array:
     lengths = np.linalg.norm(loadings, axis=0)
     picks[columns, np.arange(len(columns))] = column_signs(loadings)[columns] / lengths[columns]
     return picks
+
+
+def _floors(loadings: Array, whole_rows: bool) -> Array:
+    """Half the smallest loading of each component, or half the shortest row."""
+    sizes = np.linalg.norm(loadings, axis=1, keepdims=True) if whole_rows else np.abs(loadings)
+    return 0.5 * sizes.min(0, where=sizes > 0.0, initial=sizes.max())
 
 
 class SparseFitter(Fitter):
@@ -173,6 +179,15 @@ class SparseFitter(Fitter):
         status = self.run(REFIT, effort)
         return status == CONVERGED
 
+    def _span_loadings(self) -> None:
+        """Bring the bases up to date with loadings that a last step has set to their counts."""
+        for m, a, basis in self._matrices():
+            if self._is_oblique(m):
+                alive = basis.any(0)
+                basis[:, alive] = orthonormalize(np.ascontiguousarray(a[:, alive]))
+        self.work.factors[:] = self.model.bases
+        self.fill_gaps(self.targets)
+
     def _row_rules(self) -> dict[int, RowRule]:
         """The problem that each penalised mode has just solved."""
         shape, bases = self.plan.core_shape, self.split(self.model.bases.copy())
@@ -188,6 +203,7 @@ class SparseFitter(Fitter):
                     core=contracted(core, _in_terms_of(a, basis), m),
                     thresholds=self.model.thresholds[m, : 1 if whole_rows else shape[m]]
                     / self.unit,
+                    floors=_floors(a, whole_rows) * bool(self.penalties.counts[m] and not held),
                     l2=float(self.model.penalties[m]["refit_l2" if held else "l2"]),
                     whole_rows=whole_rows,
                     holds_zeros=held,
@@ -206,6 +222,8 @@ class SparseFitter(Fitter):
             converged = self._refit(selection, effort)
             n_iter += int(self.state["sweeps"])
             stages.append(self._row_rules())
+        elif any(self.penalties.counts):
+            self._span_loadings()
         scorers: list[Scorer | None] = [None] * len(self.ranks)
         core, sse = self.measure(float(self.state["keep"]))
         factors, energy = self.split(self.work.factors), np.square(core)
