@@ -1,0 +1,89 @@
+"""Grids of models, and the criteria that choose among them."""
+
+import numpy as np
+import pytest
+
+import fastmultiway as fm
+
+from .support import RANKS, TUTORIAL, cases, draw, may_degenerate, normal, real, reference
+
+
+def assert_nested(choice):
+    inside = (choice.candidates[:, None] <= choice.candidates).all(2)
+    excess = choice.sse - choice.sse[:, None]
+    assert excess[inside].max() <= 1e-12 * choice.fit.total_ss
+
+
+def test_the_tutorials_grid():
+    choice = fm.select_ranks(TUTORIAL["x"], (6, 5, 3))
+    found = dict(zip(map(tuple, choice.candidates.tolist()), choice.sse, strict=True))
+    best = {tuple(row["ranks"]): row["best_sse"] for row in TUTORIAL["table"]}
+    assert found == pytest.approx(best, abs=1e-6 * TUTORIAL["total_ss"])
+    assert_nested(choice)
+    assert choice.picks["elbow"] == (4, 3, 3)
+    assert choice.table(best=True)["component_sum"].is_unique
+    printed = [row["printed_sse"] for row in TUTORIAL["table"]]
+    assert fm.pick_ranks(list(best), printed, (24, 6, 4), "elbow") == (2, 2, 1)
+
+
+@may_degenerate
+def test_no_model_fits_real_data_worse_than_one_inside_it():
+    for path in sorted(reference("data").glob("*.csv")):
+        x = real(path.stem)
+        if np.isnan(x).mean() < 0.3:  # The others are tables with different rows.
+            assert_nested(fm.select_ranks(x, 4))
+
+
+def test_hull_matches_multichull():
+    for case in cases("hull"):
+        ranks, sse = zip(*((row["ranks"], 1 - row["explained"]) for row in case["table"]), strict=True)
+        pick = fm.pick_ranks(ranks, sse, real(case["data"]).shape, "hull")
+        assert pick == tuple(case["by_component_sum"])
+
+
+def test_diffit_by_hand():
+    # The gains are 40, 10, 30, 3, 2, 1. Those above all later ones are 40, 30, 3, 2, 1.
+    sse = [100, 60, 50, 20, 17, 15, 14]
+    assert fm.pick_ranks([(r, r) for r in range(1, 8)], sse, (20, 20), "diffit") == (4, 4)
+
+
+@pytest.mark.parametrize(
+    ("shape", "ranks"), [((50, 30, 10), RANKS), ((60, 25), (4, 4)), ((12, 10, 8, 6), (3, 2, 2, 2))]
+)
+def test_auto_finds_the_true_ranks(shape, ranks):
+    for seed in range(3):
+        x = fm.simulate_tucker(shape, ranks, rng=seed).x
+        assert fm.select_ranks(x, [r + 1 for r in ranks]).ranks == ranks
+
+
+@pytest.mark.parametrize("criterion", ["auto", "cv"])
+def test_with_gaps(criterion):
+    x = fm.simulate_tucker((25, 15, 8), (3, 2, 2), missing=0.15, noise_sd=0.3, rng=0).x
+    choice = fm.select_ranks(x, (4, 3, 3), criterion=criterion)
+    assert (choice.ranks, "cv" in choice.picks) == ((3, 2, 2), criterion == "cv")
+    assert_nested(choice)
+
+
+def test_a_large_grid_shares_a_compressed_tensor():
+    x = fm.simulate_tucker((70, 60, 40), (3, 3, 2), rng=0).x
+    choice = fm.select_ranks(x, 4)
+    assert choice.ranks == (3, 3, 2)
+    assert choice.fit.sse == pytest.approx(fm.tucker(x, (3, 3, 2)).sse)
+    assert_nested(choice)
+
+
+def test_one_start_still_nests():
+    assert_nested(fm.select_ranks(TUTORIAL["x"], (6, 5, 3), n_starts=1))
+
+
+def test_the_default_grid_is_bounded():
+    assert len(fm.select_ranks(normal(8, 8, 8, 8), n_starts=1, tol=1e-3).sse) <= 500
+
+
+def test_refusals():
+    with pytest.raises(ValueError, match=r"asks for [\d,]+ models"):
+        fm.select_ranks(np.ones((100, 100, 100)), 100)
+    with pytest.raises(ValueError, match="'hull' has no answer"):
+        fm.pick_ranks([(1, 1), (2, 2)], [2.0, 1.0], (5, 5), "hull")
+    with pytest.raises(ValueError, match="too few observed cells"):
+        fm.tucker(draw("paper", 0, missing=0.98).x, RANKS)
