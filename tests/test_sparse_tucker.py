@@ -5,7 +5,8 @@ import pytest
 from sklearn.decomposition import dict_learning
 
 import fastmultiway as fm
-from fastmultiway._kernels.sparse_step import LOADINGS, PENALTY, dictionary_step
+from fastmultiway._kernels.dictionary import dictionary_step
+from fastmultiway._kernels.sparse_step import LOADINGS, PENALTY
 
 from . import naive
 from .support import (
@@ -86,7 +87,8 @@ def test_one_step_is_dictionary_learning():
     )[2]  # fmt: skip
     penalty = np.zeros(1, PENALTY)[0]
     penalty["kind"], penalty["threshold"] = LOADINGS, l1 / 2
-    dictionary_step(y, np.empty(0), a, h, np.empty(3), penalty, False, 1e-10, 5000)
+    for _ in range(10):  # Rows that a step brings in take part from the next one.
+        dictionary_step(y, np.empty(0), a, h, np.empty(3), penalty, False, 1e-10, 5000)
     assert np.square(y - a @ h).sum() + l1 * np.abs(a).sum() == pytest.approx(2 * errors[-1])
 
 

@@ -9,7 +9,16 @@ import fastmultiway as fm
 from fastmultiway._statis import compromise, solver
 
 from . import naive
-from .support import cases, close, close_up_to_sign, long_frame, may_degenerate, normal, real, reference
+from .support import (
+    cases,
+    close,
+    close_up_to_sign,
+    long_frame,
+    may_degenerate,
+    normal,
+    real,
+    reference,
+)
 
 
 def tables_of(name):

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 Seed: TypeAlias = "int | np.random.Generator | np.random.SeedSequence | None"
 
+NOTHING = np.empty(0)  # For a kernel's optional vector.
+
 MAX_MODES = 16
 MAX_CELLS = 2**31
 MAX_MODELS = 20_000

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._kernels.preprocess import preprocess
-from .checks import Array
+from .checks import NOTHING, Array
 from .labels import Labels, mention
 from .notices import warn
 from .storage import Record
 
-_NO_WEIGHTS = np.empty(0)
 
 
 def _fill_by_main_effects(means: Array, unknown: Array) -> None:
@@ -47,7 +46,7 @@ class Preprocessing(Record):
         sizes = [cells.size // cells.shape[m] for m in center] + [cells.shape[m] for m in scale]
         learned = np.empty(sum(sizes))
         steps = (np.array(modes, np.int64) for modes in (cells.shape, center, scale))
-        preprocess(cells.reshape(-1), *steps, _NO_WEIGHTS, 0, learned)
+        preprocess(cells.reshape(-1), *steps, NOTHING, 0, learned)
         parts, at = [], 0
         for shape, size in zip(shapes, sizes, strict=True):
             parts.append(learned[at : at + size].reshape(shape))

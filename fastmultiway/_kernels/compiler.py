@@ -61,6 +61,30 @@ def _emit_call(context: Any, builder: Any, callee: Any, signature: Any, argument
     return value
 
 
+def _holds_arrays(kind: Any) -> bool:
+    members = kind.types if isinstance(kind, types.BaseTuple) else ()
+    return isinstance(kind, types.Array) or any(map(_holds_arrays, members))
+
+
+def _lent(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+    """A value whose arrays have no owner, so that a callee spends no time counting references."""
+    if isinstance(kind, types.Array):
+        array = context.make_array(kind)(context, builder, value)
+        array.meminfo = array.meminfo.type(None)
+        return array._getvalue()
+    for at, member in enumerate(kind.types if _holds_arrays(kind) else ()):
+        part = _lent(context, builder, member, builder.extract_value(value, at))
+        value = builder.insert_value(value, part, at)
+    return value
+
+
+def declare(callee: Any, signature: Any, emit: Callable[..., Any]) -> None:
+    """Teach Numba to type a call with this signature, and to lower it with ``emit``."""
+    members = {"key": callee, "cases": [signature], "unsafe_casting": False}
+    infer_global(callee, types.Function(type("Call", (ConcreteTemplate,), members)))
+    lower_builtin(callee, *signature.args)(emit)
+
+
 class Kernel:
     """A function that is compiled, or loaded from the cache, when it is first needed."""
 
@@ -74,7 +98,7 @@ class Kernel:
         self.symbol = f"{function.__module__}.{function.__name__}"
         self.dispatcher: Any = None
         self.address = 0
-        self._declare()
+        declare(self, self.signature, self._emit_linked_call)
         KERNELS.append(self)
 
     def __call__(self, *arguments: Any) -> Any:
@@ -96,17 +120,12 @@ class Kernel:
                 self.dispatcher = dispatcher
         return self.dispatcher
 
-    def _declare(self) -> None:
-        """Teach Numba to type a call to this kernel, and to lower it to the kernel's symbol."""
-        signature = self.signature
-        members = {"key": self, "cases": [signature], "unsafe_casting": False}
-        infer_global(self, types.Function(type("Call", (ConcreteTemplate,), members)))
-
-        @lower_builtin(self, *signature.args)
-        def call(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-            shape = context.call_conv.get_function_type(signature.return_type, signature.args)
-            callee = cgutils.get_or_insert_function(builder.module, shape, self.symbol)
-            return _emit_call(context, builder, callee, signature, arguments)
+    def _emit_linked_call(self, context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        shape = context.call_conv.get_function_type(signature.return_type, signature.args)
+        callee = cgutils.get_or_insert_function(builder.module, shape, self.symbol)
+        if not _holds_arrays(signature.return_type):  # Then no view of an argument outlives the call.
+            arguments = [_lent(context, builder, *pair) for pair in zip(signature.args, arguments, strict=True)]
+        return _emit_call(context, builder, callee, signature, arguments)
 
 
 class _Routine(Kernel):

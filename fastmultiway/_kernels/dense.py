@@ -24,17 +24,20 @@ from .projection import (
 from .starts import power_step
 
 SHRINKAGE = 0.1  # Imputed cells are the model times 1 - SHRINKAGE * (1 - explained).
+_JOINED = 0.01  # Squared sines of the angles between two fits' subspaces, summed.
 
 PROGRESS = np.dtype(
     [
         ("total", np.float64),  # The sum of squares of the observed cells.
         ("tolerance", np.float64),
+        ("known_sse", np.float64),
         ("sse", np.float64),
         ("fitted_gaps", np.float64),  # The model's sum of squares over the gaps.
         ("gain", np.float64),  # Of the last sweep.
         ("sweeps", np.int64),
         ("streak", np.int64),  # Extrapolated sweeps since the last restart.
         ("quiet", np.int64),  # Sweeps in a row that gained less than the tolerance.
+        ("joined", np.int64),
     ]
 )
 Progress = Annotated[Any, from_dtype(PROGRESS)]
@@ -79,6 +82,15 @@ def _sweep(x: Tensor, work: Workspace, previous: Vector, momentum: float) -> tup
     return before, squares(cross(y, factor))
 
 
+@routine
+def _distance(work: Workspace, others: Vector) -> float:
+    total = 0.0
+    for mode in range(work.modes.size):
+        ours, theirs = factor_of(work.factors, work.modes, mode), factor_of(others, work.modes, mode)
+        total += ours.shape[1] - squares(cross(ours, theirs))
+    return total
+
+
 @kernel
 def advance(
     x: Tensor,
@@ -86,17 +98,20 @@ def advance(
     previous: Vector,
     gaps: ConstIntegers,
     targets: Vector,
+    known: Vector,
     progress: Progress,
     sweeps: int,
 ) -> bool:
     """Run up to this many more sweeps, and return whether the fit has converged.
 
-    With gaps, the objective adds the shrinkage times the model's squares over them.
+    With gaps, the objective adds the shrinkage times the model's squares over them. The fit also
+    ends, with ``joined`` set, once it is about to reach the ``known`` factors of another start.
     """
     total = progress.total
     for _ in range(sweeps):
         momentum = progress.streak / (progress.streak + 3.0)
-        before, after = _sweep(x, work, previous, momentum)
+        # With gaps only they are extrapolated. Doing so to the factors as well is unstable.
+        before, after = _sweep(x, work, previous, 0.0 if gaps.size else momentum)
         sse, fitted_gaps, distance = total - after, 0.0, 0.0
         shrinkage = SHRINKAGE * min(1.0, max(0.0, progress.sse / total))
         if gaps.size:
@@ -109,13 +124,18 @@ def advance(
             gain = after - before
         size = max(abs(gain), distance)
         fast = size < 0.05 * progress.gain and momentum == 0.0
-        quiet = size <= progress.tolerance * sse + 4e-15 * total
+        # While gains fall fast, the next one can be foreseen, which saves a sweep.
+        left = size * min(1.0, 20.0 * size / progress.gain) if fast else size
+        quiet = left <= progress.tolerance * sse + 4e-15 * total
         progress.quiet = progress.quiet + 1 if quiet else 0
         progress.streak = 0 if gain < 0.0 or fast or progress.sweeps == 0 else progress.streak + 1
         progress.sse, progress.fitted_gaps, progress.gain = sse, fitted_gaps, size
         progress.sweeps += 1
         # Components too small to show in the sum of squares need the second quiet sweep.
         if progress.quiet >= (1 if fast and sse > 1e-10 * total else 2):
+            return True
+        if known.size and sse >= progress.known_sse and _distance(work, known) < _JOINED:
+            progress.joined = 1
             return True
     return False
 

@@ -13,15 +13,13 @@ from .arrays import (
     assign,
     copy,
     fill,
-    flat,
     matrix_at,
     new_integers,
     new_matrix,
     new_vector,
-    transpose,
 )
 from .compiler import kernel, parallel_kernel, routine
-from .coordinate_descent import descend, soft_threshold
+from .coordinate_descent import as_problems, descend, soft_threshold, store_solutions
 from .linalg import add_scaled, dot, whiten
 from .matmul import cross, matmul
 
@@ -145,7 +143,7 @@ def solve_range(
         rows = min(BLOCK, rhs.shape[0] - start)
         if rows >= 8 and size <= 64:
             block = matrix_at(out, start * size, rows, size)
-            problems, b = transpose(matrix_at(rhs, start * size, rows, size)), transpose(block)
+            problems, b = as_problems(matrix_at(rhs, start * size, rows, size)), as_problems(block)
             # The block shares a tolerance, so the smallest problem sets it.
             reach = math.inf
             for i in range(rows):
@@ -155,7 +153,7 @@ def solve_range(
                 reach = min(reach, own) if own > 0.0 else reach
             tolerance = 10.0 * _TOLERANCE * math.sqrt(reach)
             solved = descend(gram, problems, b, thresholds, l2, 0, tolerance, 150)
-            assign(flat(block), flat(transpose(b)))
+            store_solutions(b, block)
             if solved and 1e-140 < tolerance < 1e140:
                 continue
         for i in range(start, start + rows):

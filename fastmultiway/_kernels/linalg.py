@@ -115,6 +115,15 @@ def independent_basis(a: Matrix, weights: ConstVector) -> Matrix:
     return a
 
 
+@kernel
+def pseudo_inverse(a: ConstMatrix) -> Matrix:
+    """A left inverse, with a row of zeros for each column that depends on earlier ones."""
+    first = whiten(cross(a, a))[0]
+    basis = matmul(a, first)
+    second = whiten(cross(basis, basis))[0]
+    return matmul(matmul(first, second), transpose(matmul(basis, second)))
+
+
 @routine
 def _gram_schmidt(a: ConstMatrix) -> Matrix:
     columns = transpose(a)

@@ -1,8 +1,9 @@
 """Matrix products on register tiles, for operands that BLAS finds too small or too thin."""
 
 from .arrays import ConstMatrix, Matrix, address, new_matrix
-from .compiler import routine
-from .tiles import LANES, MAX_ROWS, run_tiles
+from .compiler import inline, routine
+from .lanes import LANES
+from .tiles import MAX_ROWS, run_tiles
 
 
 @routine
@@ -35,13 +36,16 @@ def gemm(
         repeats = max(1, remaining // height) if narrow else 1
         j = 0
         while j < columns:
-            span = min(width, columns - j)
+            left_over = columns - j - width
+            # Leave the last tile a whole vector, which needs no mask.
+            span = width + min(0, left_over) - (LANES if 0 < left_over < LANES else 0)
             a_tile, b_tile, c_tile = a + i * a_row, b + 8 * j, c + i * c_row + 8 * j
             if narrow:  # The run goes down the rows.
                 count, a_next, b_next, c_next = repeats, height * a_row, 0, height * c_row
                 ahead = (a_tile + lookahead, 8 * height, a_next)
             else:
-                count, a_next, b_next, c_next = (columns - j) // span, 0, 8 * span, 8 * span
+                count = 1 if left_over < LANES else 1 + (left_over - LANES) // width
+                a_next, b_next, c_next = 0, 8 * span, 8 * span
                 ahead = (b_tile + lookahead, b_row, b_next)
             run_tiles(
                 (count, height, span, depth, 1 if accumulate else 0),
@@ -54,12 +58,10 @@ def gemm(
         i += repeats * height
 
 
-@routine
-def _product(a: ConstMatrix, transposed: bool, b: ConstMatrix) -> Matrix:
-    depth, columns = b.shape
-    rows = a.shape[1] if transposed else a.shape[0]
-    a_row, a_column = (8, 8 * rows) if transposed else (8 * depth, 8)
-    out = new_matrix(rows, columns)
+@inline
+def _multiply(a: ConstMatrix, transposed: bool, b: ConstMatrix, out: Matrix) -> None:
+    (rows, columns), depth = out.shape, b.shape[0]
+    a_row, a_column = (8, 8 * a.shape[1]) if transposed else (8 * a.shape[1], 8)
     # Slabs of the depth keep both operands in cache while the tiles pass over them.
     slab = 256
     for k in range(0, max(depth, 1), slab):
@@ -71,16 +73,25 @@ def _product(a: ConstMatrix, transposed: bool, b: ConstMatrix) -> Matrix:
             k > 0,
             0,
         )
-    return out
+
+
+@routine
+def matmul_into(a: ConstMatrix, b: ConstMatrix, out: Matrix) -> None:
+    """``out = a @ b``, less any padding of the columns of ``a``."""
+    _multiply(a, False, b, out)
 
 
 @routine
 def matmul(a: ConstMatrix, b: ConstMatrix) -> Matrix:
     """``a @ b``."""
-    return _product(a, False, b)
+    out = new_matrix(a.shape[0], b.shape[1])
+    _multiply(a, False, b, out)
+    return out
 
 
 @routine
 def cross(a: ConstMatrix, b: ConstMatrix) -> Matrix:
     """``a.T @ b``."""
-    return _product(a, True, b)
+    out = new_matrix(a.shape[1], b.shape[1])
+    _multiply(a, True, b, out)
+    return out

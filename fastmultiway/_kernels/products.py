@@ -11,8 +11,8 @@ from numba import prange
 
 from .arrays import ConstIntegers, ConstMatrix, Vector, address, new_vector, pointer
 from .compiler import call_address, inline, kernel, parallel_kernel, routine
+from .lanes import LANES
 from .matmul import gemm
-from .tiles import LANES
 
 PARALLEL_CELLS = 1 << 17  # Below this, waking threads costs more than they save.
 _BLOCK_CELLS = 1 << 15

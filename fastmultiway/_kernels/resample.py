@@ -40,17 +40,16 @@ from .sparse_step import LOADINGS, NONE
 
 UNCONVERGED, DEGENERATE = 1, 2  # Bits of a resample's flags.
 _LOAD, _DENSE, _SELECT, _REFIT = 0, 1, 2, 3
+_DENSE_TOLERANCE = 1e-5
 
 CURSOR = np.dtype(
     [
-        ("warm", np.int64),
         ("retune", np.int64),
         ("refit", np.int64),
         ("tolerance", np.float64),
         ("max_sweeps", np.int64),
         ("resample", np.int64),
         ("phase", np.int64),
-        ("cold", np.int64),  # Whether the present resample starts from its own dense fit.
     ]
 )
 Cursor = Annotated[Any, from_dtype(CURSOR)]
@@ -75,6 +74,7 @@ class Batch(NamedTuple):
     loadings: Matrix
     supports: Matrix
     flags: Integers
+    kinds: Integers  # Of each mode's penalty.
     dense_bases: Vector
     reference: Vector
     reference_ranks: Integers
@@ -96,11 +96,14 @@ def _load(raw: ConstVector, source: Source, shape: Integers, weights: Vector, mo
 
 
 @routine
-def _restore(work: Workspace, model: Model, loadings: Vector, bases: Vector) -> None:
-    assign(model.loadings, loadings)
+def _begin_dense(work: Workspace, model: Model, bases: Vector, state: Sweeps) -> None:
+    assign(model.loadings, bases)
     assign(model.bases, bases)
     assign(work.factors, bases)
     work.partial[-1] = -1.0
+    for mode in range(work.modes.size):
+        model.penalties[mode].kind = NONE
+    begin_stage(state, SELECT, _DENSE_TOLERANCE)
 
 
 @routine
@@ -162,7 +165,6 @@ def advance_resamples(
     x: Tensor,
     work: Workspace,
     model: Model,
-    start: Model,
     raw: ConstMatrix,
     source: Source,
     batch: Batch,
@@ -172,7 +174,8 @@ def advance_resamples(
 ) -> bool:
     """Run up to this many more sweeps, and return whether the batch is done.
 
-    ``raw`` has one row of cells for all resamples, or one for each.
+    ``raw`` has one row of cells for all resamples, or one for each. A resample starts from the
+    full data's dense fit, never from its sparse one, whose rotation and support it would inherit.
     """
     for _ in range(sweeps):
         index = cursor.resample
@@ -181,15 +184,9 @@ def advance_resamples(
             if source.cells.size:
                 cells = raw[index if raw.shape[0] > 1 else 0]
                 _load(cells, source, full_shape(work.modes), weights, state.weighted)
-            _restore(work, model, batch.dense_bases, batch.dense_bases)
-            for mode in range(work.modes.size):
-                model.penalties[mode].kind = NONE
-            begin_stage(state, SELECT, 1e-6)
-            cursor.cold = cursor.cold or 1 - cursor.warm
+            _begin_dense(work, model, batch.dense_bases, state)
             cursor.phase = _DENSE
-        status = CONVERGED
-        if cursor.phase != _DENSE or cursor.cold or cursor.retune:
-            status = advance_sparse(x, work, model, weights, source.gaps, source.targets, state, 1)
+        status = advance_sparse(x, work, model, weights, source.gaps, source.targets, state, 1)
         # One unpenalised sweep removes the shrinkage, which is all that intervals need.
         if status == RUNNING and state.sweeps < cursor.max_sweeps and cursor.phase != _REFIT:
             continue
@@ -197,20 +194,13 @@ def advance_resamples(
             if cursor.retune:
                 _retune(x, work, model, source.cells, weights, batch.freedom[index], state)
             for mode in range(work.modes.size):
-                model.penalties[mode].kind = start.penalties[mode].kind
-            if cursor.cold:
-                start_sparse(x, work, model, weights, state)
-            else:
-                _restore(work, model, start.loadings, start.bases)
-                assign(model.atoms, start.atoms)
+                model.penalties[mode].kind = batch.kinds[mode]
+            start_sparse(x, work, model, weights, state)
             begin_stage(state, SELECT, cursor.tolerance)
             cursor.phase = _SELECT
             continue
         if cursor.phase == _SELECT:
             lost = _has_lost_components(work, model.bases, batch.reference_ranks)
-            if lost and not cursor.cold:  # The warm start may be to blame.
-                cursor.cold, cursor.phase = 1, _LOAD
-                continue
             done = status == CONVERGED or (status == SETTLED and cursor.refit != 0)
             batch.flags[index] = (0 if done else UNCONVERGED) + DEGENERATE * lost
             if cursor.refit:
@@ -218,7 +208,7 @@ def advance_resamples(
                 cursor.phase = _REFIT
                 continue
         _record(x, work, model, batch, index)
-        cursor.resample, cursor.phase, cursor.cold = index + 1, _LOAD, 0
+        cursor.resample, cursor.phase = index + 1, _LOAD
         if cursor.resample == batch.flags.size:
             return True
     return False

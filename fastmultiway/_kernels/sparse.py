@@ -20,12 +20,13 @@ from .arrays import (
     transpose,
 )
 from .compiler import kernel, routine
+from .dictionary import dictionary_step
 from .linalg import independent_basis, scale, weigh_rows
 from .matmul import cross, matmul
 from .products import Tensor
 from .projection import Modes, Workspace, core_shape, factor_of, impute, multiply, project
 from .rotation import varimax
-from .sparse_step import LOADINGS, NONE, PENALTY, dictionary_step, revive, subspace_step
+from .sparse_step import LOADINGS, NONE, PENALTY, revive, subspace_step
 
 Penalties = Annotated[Any, types.Array(from_dtype(PENALTY), 1, "C")]
 
@@ -43,7 +44,6 @@ SWEEPS = np.dtype(
         ("change", np.float64),  # Of the last sweep.
         ("best_change", np.float64),
         ("stalled", np.int64),  # Sweeps that changed the supports since `best_change` halved.
-        ("steps", np.int64),
     ]
 )
 Sweeps = Annotated[Any, from_dtype(SWEEPS)]
@@ -135,9 +135,7 @@ def _update_mode(
         tolerance = 0.01 * np.sqrt(min(state.change, 1e-2))
         steps = max(1, min(60, int(2e8 / (y.size * a.shape[1]))))
         thresholds = model.thresholds[mode]
-        state.steps += dictionary_step(
-            y, weights, a, h, thresholds, penalty, hold, tolerance, steps
-        )
+        dictionary_step(y, weights, a, h, thresholds, penalty, hold, tolerance, steps)
         expected = old
     else:
         for _ in range(1 if state.sweeps < 6 else 4):  # Slow fits have close singular values.
@@ -201,9 +199,11 @@ def advance_sparse(
         if gaps.size:
             distance = impute(x, work, model.bases, gaps, targets, state.keep, 0.0)[2]
             change += distance * state.unit * state.unit
+        # While changes fall fast, the next one can be foreseen, which saves a sweep.
+        left = change * min(1.0, 20.0 * change / state.change) if state.sweeps else change
         state.sweeps += 1
         state.change = change
-        if change <= state.tolerance and (flips == 0 or change < 1e-20):
+        if left <= state.tolerance and (flips == 0 or change < 1e-20):
             return CONVERGED
         if change < 0.5 * state.best_change:
             state.best_change, state.stalled = change, 0

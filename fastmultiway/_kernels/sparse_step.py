@@ -13,18 +13,15 @@ from numba import from_dtype
 from .arrays import (
     ConstVector,
     Matrix,
-    Vector,
     assign,
     copy,
     flat,
     matrix_at,
-    new_matrix,
     new_vector,
     transpose,
 )
-from .compiler import kernel, routine
-from .coordinate_descent import HOLD_ZEROS, descend
-from .linalg import add_scaled, cutoff, dot, independent_basis, normalize, squares, weigh_rows
+from .compiler import routine
+from .linalg import add_scaled, cutoff, dot, independent_basis, weigh_rows
 from .matmul import cross, matmul
 from .starts import power_step
 
@@ -96,68 +93,3 @@ def subspace_step(
     return threshold
 
 
-@routine
-def _update_atoms(h: Matrix, pull: Matrix, usage: Matrix) -> None:
-    """Least squares for each row of H in turn, on the unit sphere."""
-    for r in range(h.shape[0]):
-        if usage[r, r] > 0.0:
-            for s in range(h.shape[0]):
-                coupling = usage[r, s] if s != r else 0.0
-                for j in range(h.shape[1]):
-                    pull[r, j] -= coupling * h[s, j]
-            if normalize(pull[r]) > 0.0:
-                assign(h[r], pull[r])
-
-
-@kernel
-def dictionary_step(
-    y: Matrix,
-    weights: ConstVector,
-    a: Matrix,
-    h: Matrix,
-    thresholds: Vector,
-    penalty: Penalty,
-    hold: bool,
-    tolerance: float,
-    max_steps: int,
-) -> int:
-    """Alternate elastic nets for A and updates of H until H moves less than ``tolerance``.
-
-    ``hold`` drops the penalty and keeps the zeros of A. Returns the number of steps.
-    """
-    rank, width = h.shape
-    l2, count = (penalty.refit_l2, HOLD_ZEROS) if hold else (penalty.l2, penalty.count)
-    for r in range(rank):
-        thresholds[r] = 0.0 if hold else penalty.threshold
-        normalize(h[r])
-    columns, coefficients, weighted_y = transpose(y), transpose(a), weigh_rows(y, weights)
-    reach = math.sqrt(squares(y))
-    previous, updated = copy(h), new_matrix(rank, width)
-    streak, move, steps, passes = 0, 30.0 * tolerance, 0, 40 if max_steps else 2000
-    while True:
-        gram, rhs = matmul(h, transpose(h)), matmul(h, columns)
-        descend(gram, rhs, coefficients, thresholds, l2, count, 0.03 * move * reach, passes)
-        for r in range(rank):
-            for i in range(a.shape[0]):
-                a[i, r] = coefficients[r, i]
-        if steps == max_steps or (steps > 0 and move <= tolerance):
-            return steps
-        steps += 1
-        assign(flat(updated), flat(h))
-        usage = matmul(coefficients, weigh_rows(a, weights))
-        _update_atoms(updated, matmul(coefficients, weighted_y), usage)
-        agreement = step = speed = 0.0
-        for r in range(rank):
-            for j in range(width):
-                pull, velocity = updated[r, j] - h[r, j], updated[r, j] - previous[r, j]
-                agreement += pull * velocity
-                step += pull * pull
-                speed += velocity * velocity
-        # Restart the extrapolation when the update pulls against it.
-        streak = streak + 1 if agreement > 0.0 else 0
-        momentum, move = streak / (streak + 3.0), math.sqrt(max(step, speed))
-        for r in range(rank):
-            for j in range(width):
-                h[r, j] = updated[r, j] + momentum * (updated[r, j] - previous[r, j])
-                previous[r, j] = updated[r, j]
-            normalize(h[r])

@@ -56,7 +56,6 @@ def tucker_stability(
     strata: Any = None,
     groups: Any = None,
     retune: bool = False,
-    warm_start: bool = True,
     rng: Seed = None,
     workers: int | None = None,
     executor: Executor | None = None,
@@ -84,8 +83,6 @@ def tucker_stability(
         Draw within each stratum; draw the rows of a group together.
     retune : bool
         Estimate each ``"auto"`` penalty again in every resample.
-    warm_start : bool
-        Start from the full-data fit. Otherwise each resample rotates its own dense fit.
     rng : int, Generator or None
         Seeds the resamples. The full-data fit is always that of `sparse_tucker`.
     workers : int, optional
@@ -110,7 +107,7 @@ def tucker_stability(
     """
     scheme, count = read_scheme(resampling, n_resamples)
     threshold, retune = read_threshold(threshold), checks.flag(retune, "retune")
-    warm_start, random = checks.flag(warm_start, "warm_start"), checks.generator(rng)
+    random = checks.generator(rng)
     runner, (values, labels) = Runner(workers, executor, progress), read_array(x)
     mode, ranks = labels.mode(mode), read_ranks(ranks, labels)
     check_size(
@@ -136,10 +133,9 @@ def tucker_stability(
     else:
         needs_raw = (steps.center or steps.scale) and scheme not in REBUILDING
         raw = np.ascontiguousarray(values, np.float64) if needs_raw else problem.data.values
-        start = outcome.selection if warm_start and fit.ranks == ranks else None
         problem = _for_halves(problem, mode) if scheme == "pairs" else problem
         retune = retune and any(problem.penalties.quantiles)
-        job = TuckerJob(problem, raw, design, mode, start, fit.reduced, retune)
+        job = TuckerJob(problem, raw, design, mode, fit.reduced, retune)
         cost = 30.0 * values.size * max(fit.ranks, default=1) + 1e6
         draws = resample(job, [design], count, cost, random, runner)
     loadings = _split(draws.loadings, [None if f is None else f.shape for f in fit.reduced])

@@ -11,7 +11,7 @@ from .._runtime.tasks import SLICE_WORK, checkpoint
 from .._tucker.algebra import expand
 from .._tucker.ranks import degrees_of_freedom
 from .._tucker.sparse import SparseProblem
-from .._tucker.sparse_fitter import Selection, SparseFitter, copy_model
+from .._tucker.sparse_fitter import SparseFitter
 from .._tucker.workspace import Factors, imputed_by
 from .driver import RESAMPLE_TOL, Draws
 from .schemes import REBUILDING, Design
@@ -24,7 +24,6 @@ class TuckerJob(NamedTuple):
     raw: Array  # The data before preprocessing.
     design: Design
     mode: int
-    start: Selection | None  # None starts each resample from its own dense fit.
     reference: Factors
     retune: bool
 
@@ -50,48 +49,22 @@ class TuckerJob(NamedTuple):
 
     def _fit(self, fitter: SparseFitter, cells: Array, raw: Array, weights: Array) -> Draws:
         problem, data, count = self.problem, self.problem.data, len(weights)
-        start = copy_model(self.start.model if self.start else fitter.model)
-        start.penalties[:] = fitter.model.penalties
-        integers = (data.preprocessing.center, data.preprocessing.scale, data.gaps)
-        imputed = np.array(self.start.imputed) if self.start else imputed_by(problem.dense, data)
-        source = Source(cells, *(np.array(v, np.int64) for v in integers), imputed, fitter.targets)  # type: ignore[call-arg]
+        center, scale = (np.array(m, np.int64) for m in (data.preprocessing.center, data.preprocessing.scale))
+        imputed = imputed_by(problem.dense, data)
+        source = Source(cells, center, scale, np.array(data.gaps), imputed, fitter.targets)
         reference = np.concatenate([f.ravel() for f in self.reference if f is not None])
         batch = Batch(
             np.array(weights, order="C"), self._freedom(weights), np.empty((count, reference.size)),
             np.empty((count, sum(data.labels.shape))), np.zeros(count, np.int64),
-            fitter.dense_bases(problem.dense), reference,
+            fitter.model.penalties["kind"].copy(), fitter.dense_bases(problem.dense), reference,
             np.array([0 if f is None else f.shape[1] for f in self.reference], np.int64),
         )  # fmt: skip
         refit = problem.refit and any(problem.penalties.penalised)
         tolerance = max(problem.effort.tol, RESAMPLE_TOL)
-        cursor = np.array(
-            [
-                (
-                    self.start is not None,
-                    self.retune,
-                    refit,
-                    tolerance,
-                    problem.effort.max_iter,
-                    0,
-                    0,
-                    0,
-                )
-            ],
-            CURSOR,
-        )[0]
+        cursor = np.array([(self.retune, refit, tolerance, problem.effort.max_iter, 0, 0)], CURSOR)
         fitter.state["weighted"] = self.mode
-        arguments = (
-            fitter.x,
-            fitter.work,
-            fitter.model,
-            start,
-            raw,
-            source,
-            batch,
-            fitter.state,
-            cursor,
-        )
-        while not advance_resamples(*arguments, math.ceil(SLICE_WORK / fitter.sweep_cost)):
+        state = fitter.x, fitter.work, fitter.model, raw, source, batch, fitter.state, cursor[0]
+        while not advance_resamples(*state, math.ceil(SLICE_WORK / fitter.sweep_cost)):
             checkpoint()
         return Draws(batch.loadings, batch.supports > 0.0, batch.flags)
 

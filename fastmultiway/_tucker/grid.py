@@ -88,7 +88,7 @@ def _from_neighbour(
     if rival is None:
         return fitter.solve(effort)
     attempt = fitter.attempt(effort)
-    if fitter.progress["sse"] >= rival.sse * (1.0 - ROUGH) - 1e-14 * data.total:
+    if attempt.sse >= rival.sse * (1.0 - ROUGH) - 1e-14 * data.total:
         return rival
     return min(rival, fitter.solve(effort, attempt), key=lambda solution: solution.sse)
 

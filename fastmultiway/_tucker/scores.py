@@ -6,7 +6,7 @@ import numpy as np
 
 from .._data.checks import Array
 from .._data.storage import Record
-from .._kernels.coordinate_descent import HOLD_ZEROS, descend
+from .._kernels.coordinate_descent import HOLD_ZEROS, as_problems, descend
 from .._runtime.tasks import slices
 from .algebra import expand, project_on, rows_along, without
 from .workspace import Factors
@@ -59,13 +59,13 @@ class RowRule(Record):
             lengths = np.linalg.norm(rhs, axis=1, keepdims=True)
             left = lengths - self.thresholds
             return rhs * np.divide(left, lengths, np.zeros_like(left), where=left > 0.0)
-        problems, solution = np.ascontiguousarray(rhs.T), np.array(start.T, order="C")
+        problems, solution = (as_problems(np.ascontiguousarray(part)) for part in (rhs, start))
         count, tolerance = HOLD_ZEROS * self.holds_zeros, 1e-13 * float(np.linalg.norm(rhs))
         for passes in slices(20_000, 20.0 * rhs.size * len(gram)):
             options = np.array(self.thresholds), self.l2, count, tolerance, len(passes)
             if descend(gram, problems, solution, *options):
                 break
-        return solution.T
+        return solution.T[: len(rhs)]
 
     def without_traces(self, solution: Array) -> Array:
         sizes = np.linalg.norm(solution, axis=1, keepdims=True) if self.whole_rows else solution

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._data.checks import Array
+from .._data.checks import NOTHING, Array
 from .._data.labels import Labels
 from .._data.observed import Observed
 from .._kernels.dense import PROGRESS, advance
@@ -32,6 +32,7 @@ class Attempt(NamedTuple):
     """Where one start ended."""
 
     loss: float
+    sse: float
     loadings: Array
     imputed: Array
     n_iter: int
@@ -54,29 +55,30 @@ class DenseFitter(Fitter):
     def start_from(self, factors: Factors, seed: int) -> None:
         """Use the leading columns of these factors, and random ones where they have too few."""
         kept = np.zeros(len(self.ranks), np.int64)
-        for mode, (given, slot) in enumerate(zip(factors, self.plan.slots, strict=False)):
-            if given is not None and slot is not None:
-                kept[mode] = count = min(given.shape[1], slot[2])
-                self.work.factors[slot[0] : slot[1]].reshape(-1, slot[2])[:, :count] = given[
-                    :, :count
-                ]
+        for mode, own in enumerate(self.split(self.work.factors)[: len(factors)] if factors else ()):
+            if own is not None and (given := factors[mode]) is not None:
+                kept[mode] = count = min(given.shape[1], own.shape[1])
+                own[:, :count] = given[:, :count]
         complete_start(self.work, kept[::-1].copy() if self.flipped else kept, seed)
 
-    def run(self, tol: float, max_iter: int) -> bool:
-        total = self.data.total
-        self.record[0] = total, tol, total, 0.0, 0.0, 0, 0, 0
-        arguments = self.x, self.work, self.previous, self.data.gaps, self.targets, self.progress
+    def run(self, tol: float, max_iter: int, known: Attempt | None = None) -> bool:
+        total, progress = self.data.total, self.progress
+        floor, goal = (known.sse * (1.0 - ROUGH), known.loadings) if known else (0.0, NOTHING)
+        self.record[0] = total, tol, floor, total, 0.0, 0.0, 0, 0, 0, 0
+        arguments = self.x, self.work, self.previous, self.data.gaps, self.targets, goal, progress
         for sweeps in slices(max_iter, self.plan.sweep_cost):
             if advance(*arguments, len(sweeps)):
                 return True
         return False
 
-    def attempt(self, effort: Effort) -> Attempt:
-        """Run the present start to the rough tolerance."""
-        self.run(max(effort.tol, ROUGH), effort.max_iter)
-        total, _, sse, fitted_gaps, _, sweeps, *_ = self.progress.item()
+    def attempt(self, effort: Effort, known: Attempt | None = None) -> Attempt:
+        """Run the present start to the rough tolerance, or until it joins a known one."""
+        self.run(max(effort.tol, ROUGH), effort.max_iter, known)
+        total, _, _, sse, fitted_gaps, _, sweeps, _, _, joined = self.progress.item()
+        if known and joined:
+            return Attempt(*known[:-1], sweeps)
         loss = sse + (1.0 - gap_share(sse, total)) * fitted_gaps if fitted_gaps else sse
-        return Attempt(loss, self.work.factors.copy(), self.targets.copy(), sweeps)
+        return Attempt(loss, sse, self.work.factors.copy(), self.targets.copy(), sweeps)
 
     def solve(self, effort: Effort, begun: Attempt | None = None) -> Solution:
         """Run the present start, or an earlier attempt, to the end."""
@@ -85,10 +87,8 @@ class DenseFitter(Fitter):
             self.work.factors[:], done = begun.loadings, begun.n_iter
             self.fill_gaps(begun.imputed)
         converged = self.run(effort.tol, effort.max_iter - done)
-        *_, sse, _, _, sweeps, _, _ = self.progress.item()
-        core, sse = self.measure(gap_share(sse, self.data.total))
-        factors = self.split(self.work.factors.copy())
-        return Solution(factors, core, sse, converged, done + sweeps)
+        total, _, _, sse, _, _, sweeps, *_ = self.progress.item()
+        return Solution(*self.measure(gap_share(sse, total)), converged, done + sweeps)
 
 
 def explore(fitter: DenseFitter, effort: Effort, patience: int = 10) -> list[Attempt]:
@@ -96,7 +96,7 @@ def explore(fitter: DenseFitter, effort: Effort, patience: int = 10) -> list[Att
     optima, hits, slowest = [fitter.attempt(effort)], [1], 0
     for count in range(2, (effort.n_starts or 5 * patience) + 1):
         fitter.start_from((), effort.seed + _SEED_STRIDE * count)
-        found = fitter.attempt(effort)
+        found = fitter.attempt(effort, optima[0])
         slowest = max(slowest, found.n_iter)
         for k, known in enumerate(optima):
             if same_optimum(found.loss, known.loss, fitter.data.total):
@@ -108,7 +108,7 @@ def explore(fitter: DenseFitter, effort: Effort, patience: int = 10) -> list[Att
             hits.insert(place, 1)
         if effort.n_starts is None:
             # Quick, unanimous starts mean a clear signal. Rivals mean that rarer optima may hide.
-            agreed = min(4, patience) if slowest <= 5 else patience
+            agreed = min(4, patience) if slowest <= 2 else patience
             if count >= agreed if len(optima) == 1 else count >= 2.5 * patience and hits[0] >= 4:
                 break
     return optima
@@ -154,13 +154,13 @@ def _search_compressed(
         fitter.impute_from(first)
         fitter.start_from(lift(scout.split(rival.loadings), bases), effort.seed)
         attempt = fitter.attempt(effort)
-        if fitter.progress["sse"] < best.sse:
+        if attempt.sse < best.sse:
             best = min(best, fitter.solve(effort, attempt), key=lambda solution: solution.sse)
     return best
 
 
 def _is_matrix_problem(data: Observed, ranks: Ranks) -> bool:
-    return sum(map(bool, ranks)) == 1 or sum(size > 1 for size in data.labels.shape) <= 2
+    return len(ranks) - ranks.count(0) == 1 or len(ranks) - data.labels.shape.count(1) <= 2
 
 
 def best_fit(

@@ -6,9 +6,9 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from .._data.checks import Array
+from .._data.checks import NOTHING, Array
 from .._data.observed import Observed
-from .._kernels.linalg import column_signs, orthonormalize, whiten
+from .._kernels.linalg import column_signs, orthonormalize, pseudo_inverse, whiten
 from .._kernels.projection import ALL_MODES, project
 from .._kernels.sparse import (
     CONVERGED,
@@ -31,7 +31,6 @@ from .scores import RowRule, Scorer
 from .search import Effort, Solution, gap_share
 from .workspace import Fitter
 
-NO_WEIGHTS = np.empty(0)
 _REFIT_SWEEPS = (30, 300)
 _MERGING = 0.02  # Two columns with a cosine above 0.99.
 
@@ -49,11 +48,7 @@ def copy_model(model: Model) -> Model:
 
 def _in_terms_of(loadings: Array, basis: Array) -> Array:
     """The matrix that takes a core's mode from an orthonormal basis to loadings that span it."""
-    coordinates = contracted(loadings, basis, 0)
-    lengths = np.linalg.norm(coordinates, axis=0)
-    lengths[lengths == 0.0] = 1.0
-    with serial_blas():
-        return np.linalg.pinv(coordinates / lengths, rtol=1e-13).T / lengths
+    return pseudo_inverse(contracted(loadings, basis, 0)).T
 
 
 def _unit_columns(loadings: Array, columns: Array) -> Array:
@@ -124,16 +119,16 @@ class SparseFitter(Fitter):
     def start(self, dense: Solution) -> None:
         self.work.factors[:] = self.model.bases[:] = self.dense_bases(dense)
         self.impute_from(dense)
-        start_sparse(self.x, self.work, self.model, NO_WEIGHTS, self.state)
+        start_sparse(self.x, self.work, self.model, NOTHING, self.state)
 
     def resume(self, selection: Selection) -> None:
         self.model = copy_model(selection.model)
         self.work.factors[:] = self.model.bases
         self.fill_gaps(selection.imputed)
 
-    def run(self, stage: int, effort: Effort, weights: Array = NO_WEIGHTS) -> int:
+    def run(self, stage: int, effort: Effort) -> int:
         begin_stage(self.state, stage, effort.tol)
-        arguments = self.x, self.work, self.model, weights, self.data.gaps, self.targets, self.state
+        arguments = self.x, self.work, self.model, NOTHING, self.data.gaps, self.targets, self.state
         for sweeps in slices(effort.max_iter, self.sweep_cost):
             if (status := advance_sparse(*arguments, len(sweeps))) != RUNNING:
                 return status
@@ -225,8 +220,8 @@ class SparseFitter(Fitter):
         elif any(self.penalties.counts):
             self._span_loadings()
         scorers: list[Scorer | None] = [None] * len(self.ranks)
-        core, sse = self.measure(float(self.state["keep"]))
-        factors, energy = self.split(self.work.factors), np.square(core)
+        factors, core, sse = self.measure(float(self.state["keep"]))
+        energy = np.square(core)
         for m, a, unturned in self._matrices():
             axes, sizes = cast(Array, factors[m]), rows_along(energy, m).sum(1)
             if self._is_oblique(m):

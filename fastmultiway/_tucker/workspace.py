@@ -56,7 +56,8 @@ def _anchor_for(mode: int, shape: Sequence[int], ranks: Ranks) -> int:
         shrink, rank = ranks[anchor] / shape[anchor], ranks[anchor]
         uses = sum(1 for k in range((anchor - mode) % len(shape)) if ranks[(mode + k) % len(shape)])
         heavy = math.prod(shape) > _LARGE_CELLS and shrink > 0.1  # Then memory decides.
-        return 1e6 * shrink if heavy else (max(rank, 4) + shrink * uses * 12.0) / max(uses, 1)
+        padded = -(-rank // 4) * 4 if anchor == len(shape) - 1 else max(rank, 4)
+        return 1e6 * shrink if heavy else (padded + shrink * uses * 12.0) / max(uses, 1)
 
     return min((m for m, rank in enumerate(ranks) if rank and m != mode), key=cost, default=-1)
 
@@ -113,14 +114,12 @@ class Fitter:
     def impute_from(self, solution: Solution) -> None:
         self.fill_gaps(imputed_by(solution, self.data))
 
-    def measure(self, keep: float) -> tuple[Array, float]:
-        """Turn the orthonormal factors to principal axes. Return the core and the SSE."""
-        data = self.data
-        flat_core, energy = finish(self.x, self.work)
+    def measure(self, keep: float) -> tuple[list[Array | None], Array, float]:
+        """Turn the orthonormal factors to principal axes. Return them, the core and the SSE."""
+        data, work = self.data, self.work
+        flat_core, energy = finish(self.x, work)
         core = flat_core.reshape(self.plan.core_shape, order="F" if self.flipped else "C")
-        sse = data.total - energy
+        sse, factors = data.total - energy, self.split(work.factors.copy())
         if data.gaps.size:
-            sse -= impute(self.x, self.work, self.work.factors, data.gaps, self.targets, keep, 0.0)[
-                1
-            ]
-        return core, residual_ss(data, core, self.split(self.work.factors), sse)
+            sse -= impute(self.x, work, work.factors, data.gaps, self.targets, keep, 0.0)[1]
+        return factors, core, residual_ss(data, core, factors, sse)

@@ -16,7 +16,20 @@ from .._stability.jaccard import pairwise_jaccard
 from .._stability.metrics import SupportStability
 from .._stability.statis_result import StatisStability
 from .._stability.tucker_result import TuckerStability
-from ._canvas import BLUE, GREY, INK, RED, SKY, bars, canvas, colour_bar, heat_map, held_by, length_for, say
+from ._canvas import (
+    BLUE,
+    GREY,
+    INK,
+    RED,
+    SKY,
+    bars,
+    canvas,
+    colour_bar,
+    heat_map,
+    held_by,
+    length_for,
+    say,
+)
 from ._text import SMALL, caption, name_ticks
 
 _MOST_RESAMPLES = 2000  # Whose pairs are drawn: more than a figure has pixels.
