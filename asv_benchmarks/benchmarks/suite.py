@@ -1,0 +1,82 @@
+"""What asv tracks: time, peak memory and quality for each job, and the cost of a first call."""
+
+from typing import ClassVar
+
+import fastmultiway as fm
+
+from .workloads import JOBS, RANKS, draw, normal
+
+_MAIN_JOB = """
+import fastmultiway as fm
+x = fm.simulate_tucker((50, 30, 10), (5, 4, 3), active=0.6, rng=0).x
+fm.tucker_stability(x, (5, 4, 3), center=0, rng=0)
+"""
+
+
+class Jobs:
+    params: ClassVar = list(JOBS)
+    param_names: ClassVar = ["job"]
+
+    def setup(self, name: str) -> None:
+        self.job = JOBS[name]()
+        self.result = self.job.run()
+
+    def time_run(self, name: str) -> None:
+        self.job.run()
+
+    def peakmem_run(self, name: str) -> None:
+        self.job.run()
+
+    def track_loss(self, name: str) -> float:
+        return float(self.job.loss(self.result))
+
+
+class Helpers:
+    """Calls that take a fit, or that have no quality to track."""
+
+    params: ClassVar = [
+        "mode_spectrum", "multiway_anova", "unfold", "simulate_tucker", "support_stability",
+        "reconstruct", "transform", "diagnostics", "rotate",
+    ]  # fmt: skip
+    param_names: ClassVar = ["call"]
+
+    def setup(self, name: str) -> None:
+        x, supports = draw("wide", 0).x, normal(10_000, 400) > 1.0
+        fit = fm.tucker(x, RANKS)
+        self.call = {
+            "mode_spectrum": lambda: fm.mode_spectrum(x),
+            "multiway_anova": lambda: fm.multiway_anova(x),
+            "unfold": lambda: fm.unfold(x, 1),
+            "simulate_tucker": lambda: draw("wide", 1),
+            "support_stability": lambda: fm.support_stability(supports).jaccard,
+            "reconstruct": fit.reconstruct,
+            "transform": lambda: fit.transform(x),
+            "diagnostics": lambda: fit.diagnostics(x, 1),
+            "rotate": lambda: fit.rotate("both"),
+        }[name]
+        self.call()
+
+    def time_call(self, name: str) -> None:
+        self.call()
+
+    def peakmem_call(self, name: str) -> None:
+        self.call()
+
+
+class FirstCall:
+    repeat = rounds = 1
+    warmup_time = 0.0
+
+    def setup(self) -> None:
+        fm.precompile()
+
+    def timeraw_warm_cache(self) -> str:
+        return _MAIN_JOB
+
+    def timeraw_empty_cache(self) -> tuple[str, str]:
+        empty = (
+            "import os, tempfile\n"
+            "globals()['folder'] = tempfile.TemporaryDirectory()\n"
+            "os.environ['NUMBA_CACHE_DIR'] = folder.name"
+        )
+        return _MAIN_JOB, empty
