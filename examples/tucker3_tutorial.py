@@ -21,7 +21,7 @@ print("\n2. Every feasible model up to (6, 5, 3)\n")
 choice = fm.select_ranks(x, (6, 5, 3))
 printed = {tuple(row["ranks"]): row["printed_sse"] for row in tutorial["table"]}
 candidates = [tuple(ranks) for ranks in choice.candidates.tolist()]
-grid = choice.table().assign(printed_sse=[printed[ranks] for ranks in candidates])
+grid = choice.table().assign(printed_sse=[printed.get(ranks, np.nan) for ranks in candidates])
 print(grid.to_string(index=False))
 
 print("\n3. The best model for each component sum\n")

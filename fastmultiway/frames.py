@@ -9,7 +9,8 @@ from ._data.checks import Array
 from ._data.columns import as_frame, read_labels, read_numbers
 from ._data.labels import Labels, match_key, mention
 from ._data.notices import optional
-from ._data.tables import axis_labels, read_tables
+from ._data.sheets import axis_labels
+from ._data.tables import read_tables
 
 
 def _column(frame: Any, name: Any) -> Any:

@@ -26,6 +26,7 @@ DESIGNS = {
 }
 TUTORIAL = json.loads((ROOT / "examples" / "tutorial_data.json").read_text(encoding="utf-8"))
 
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="Needs fork, signals and /proc")
 may_degenerate = pytest.mark.filterwarnings("ignore::fastmultiway.DegeneracyWarning")
 may_not_converge = pytest.mark.filterwarnings("ignore::fastmultiway.ConvergenceWarning")
 

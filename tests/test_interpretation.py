@@ -13,7 +13,8 @@ MODELS = [
     (fm.sparse_tucker, {}),
     (fm.sparse_tucker, {"refit": False}),
     (fm.sparse_tucker, {"penalty": "rows"}),
-    (fm.sparse_tucker, {"penalty": "rows", "refit": False, "n_nonzero": (20, 12, 4)}),
+    (fm.sparse_tucker, {"penalty": "rows", "refit": False}),
+    (fm.sparse_tucker, {"penalty": "rows", "n_nonzero": (20, 12, 4)}),
     (fm.sparse_tucker, {"n_nonzero": {1: 10}}),
 ]
 

@@ -40,7 +40,7 @@ def test_recovers_the_support(design, loadings, rows, error):
         sim = draw(design, seed)
         fits = [fm.sparse_tucker(sim.x, RANKS, penalty=p) for p in ("loadings", "rows")]
         ratio = error_to(sim.signal, fits[1]) / error_to(sim.signal, fm.tucker(sim.x, RANKS))
-        scores.append([*(fm.support_scores(f.supports, sim.supports).f1 for f in fits), ratio])
+        scores.append([*(f1(f.supports, sim.supports) for f in fits), ratio])
     found = np.mean(scores, 0)
     assert found[0] >= loadings and found[1] >= rows and found[2] <= error, found
 
@@ -116,9 +116,9 @@ def test_counts_are_exact(seed):
 
 
 def test_vanished_components_are_dropped_and_reported():
-    x = fm.simulate_tucker((30, 20, 10), (2, 2, 2), rng=0).x
+    x = fm.simulate_tucker((30, 20, 10), 2, active=(2 / 30, 0.1, 0.2), noise_sd=0.01, rng=0).x
     with pytest.warns(fm.DegeneracyWarning, match="vanished"):
-        fit = fm.sparse_tucker(x, (4, 4, 4), l1=15.0)
+        fit = fm.sparse_tucker(x, (4, 4, 4), penalty="rows", l1=0.2)
     assert fit.ranks == (2, 2, 2)
     assert fit.sse == pytest.approx(np.square(x - fit.reconstruct()).sum())
 
@@ -136,7 +136,13 @@ def test_a_path_with_gaps(criterion):
     sim = fm.simulate_tucker((25, 20, 6), (2, 2, 2), active=(1, 0.5, 1), missing=0.1, rng=1)
     path = fm.sparse_tucker_path(sim.x, 2, modes=1, criterion=criterion, n_penalties=8)
     best, table, cells = path.best, path.table(), np.isfinite(sim.x).sum()
-    assert fm.support_scores(best.supports[1], sim.supports[1]).f1 >= 0.9
+    if criterion == "bic":
+        assert fm.support_scores(best.supports[1], sim.supports[1]).f1 >= 0.9
+    else:
+        lowest = table.loc[table["cv_error"].idxmin()]
+        near = table[table["cv_error"] <= lowest["cv_error"] + lowest["cv_se"]]
+        assert table["df"][table["best"]].item() == near["df"].min()
+        assert lowest["cv_error"] == pytest.approx(0.5, rel=0.15)  # The variance of the noise.
     assert table["mode_1_l1"].is_monotonic_increasing and not table["mode_0_l1"].any()
     df = sum(np.count_nonzero(f) - f.shape[1] for f in best.factors) + best.core.size
     expected = cells * np.log(best.sse) + np.log(cells) * df

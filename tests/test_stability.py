@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.optimize import linear_sum_assignment
 
 import fastmultiway as fm
 from fastmultiway._data.labels import Labels
@@ -59,7 +60,7 @@ def test_a_weighted_fit_is_the_fit_to_repeated_rows(penalty, steps, mode, monkey
     counts = np.random.default_rng(0).multinomial(x.shape[mode], [1 / x.shape[mode]] * x.shape[mode])
     monkeypatch.setattr(Design, "weights", lambda self, n, rng: np.tile(1.0 * counts, (n, 1)))
     options = {"l1": 3.0, "penalty": penalty, "refit": False, **steps}
-    result = fm.tucker_stability(x, (3, 2, 2), mode=mode, n_resamples=2, warm_start=False, **options)
+    result = fm.tucker_stability(x, (3, 2, 2), mode=mode, n_resamples=2, **options)
     repeated = fm.sparse_tucker(x.repeat(counts, mode), (3, 2, 2), **options)
     for m, factor in enumerate(repeated.factors):
         found = result.loadings[m][0].repeat(counts if m == mode else 1, 0)
@@ -70,17 +71,18 @@ def test_a_weighted_fit_is_the_fit_to_repeated_rows(penalty, steps, mode, monkey
 @may_degenerate
 @may_not_converge
 @pytest.mark.parametrize("name", ["harsh", "girls", "tv"])
-def test_warm_starts_do_not_inflate_stability(name):
+def test_warm_starts_do_not_inflate_stability(name, monkeypatch):
     x, ranks, steps = draw("harsh", 0).x, RANKS, {}
     if name != "harsh":
-        x, ranks, steps = real(name), (3, 3, 2), {"center": 0, "scale": 1}
-    warm, cold = (
-        fm.tucker_stability(x, ranks, n_resamples=400, warm_start=start, rng=0, **steps)
-        for start in (True, False)
-    )
-    for a, b in zip(warm.modes, cold.modes, strict=True):
-        # Three standard errors of a difference between frequencies near one half.
-        assert np.abs(a.frequency - b.frequency).max() < 3.0 * np.sqrt(0.5 / 400)
+        x, ranks, steps = real(name).values, (3, 3, 2), {"center": 0, "scale": 1}
+    counts = np.random.default_rng(0).multinomial(len(x), [1 / len(x)] * len(x), 200)
+    monkeypatch.setattr(Design, "weights", lambda *_: 1.0 * counts)
+    warm = fm.tucker_stability(x, ranks, n_resamples=200, **steps)
+    cold = [fm.sparse_tucker(x.repeat(n, 0), ranks, l1=warm.fit.l1, **steps) for n in counts]
+    for mode in (1, 2):
+        frequency = np.mean([fit.supports[mode] for fit in cold], 0)
+        # Two standard errors of a frequency near one half.
+        assert np.abs(warm.modes[mode].frequency - frequency).max() < 2.0 * np.sqrt(0.25 / 200)
 
 
 @may_degenerate
@@ -96,8 +98,15 @@ def test_subjects_are_counted_by_identity():
     sim = draw("paper", 0)
     result = fm.tucker_stability(sim.x, RANKS, rng=0)
     assert result.modes[0].frequency[sim.supports[0]].min() == 1.0
-    for mode, factor in enumerate(result.fit.factors):
-        assert np.median(np.einsum("bir,ir->br", result.loadings[mode], factor)) > 0.95
+    assert result.modes[0].frequency[~sim.supports[0]].max() < 0.8
+
+
+def test_components_are_aligned_in_order_and_sign():
+    result = fm.tucker_stability(draw("paper", 0).x, RANKS, n_resamples=20, rng=0)
+    for factor, loadings in zip(result.fit.factors, result.loadings, strict=True):
+        for cosines in factor.T @ loadings:
+            best = np.abs(cosines)[linear_sum_assignment(np.abs(cosines), maximize=True)]
+            assert cosines.trace() == pytest.approx(best.sum())
 
 
 def test_parametric_intervals_cover():

@@ -33,7 +33,8 @@ def optional(module: str) -> Any:
         package = module.partition(".")[0]
         extra = "plot" if package == "matplotlib" else "labels"
         raise ImportError(
-            f'This needs {package}. Install it with: pip install "fastmultiway[{extra}]"'
+            f'This needs {package}, from the "{extra}" extra. Install it with: '
+            f'pip install "fastmultiway[{extra}]"'
         ) from error
 
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._kernels.gaps import clear_gaps
 from .._kernels.products import PARALLEL_CELLS
 from .arrays import check_total, refuse_infinite, sum_of_squares
 from .checks import Array
@@ -25,6 +26,7 @@ class Observed(NamedTuple):
     gaps: Array = NO_GAPS  # Flat indices.
     preprocessing: Preprocessing = _UNTOUCHED
     unobserved: tuple[Array, ...] = ()  # Per mode, rows with no observed cell; () with no gaps.
+    peak: float = 0.0  # The largest magnitude, if there are gaps.
 
     @property
     def n_observed(self) -> int:
@@ -50,16 +52,24 @@ class Observed(NamedTuple):
         self.preprocessing.warn_of_constants(self.labels, self.unobserved)
 
 
-def _rows_within(gaps: Array, missing: Array) -> tuple[Array, ...]:
-    """Per mode, the rows that lie wholly in the gaps."""
+def _unobserved_rows(values: Array, n_gaps: int) -> tuple[Array, ...]:
+    """Per mode, the rows that are wholly NaN."""
     found = []
-    for mode, size in enumerate(missing.shape):
-        slices = np.moveaxis(missing, mode, 0)
+    for mode, size in enumerate(values.shape):
+        slices = values.swapaxes(0, mode)
         # A glance at one fibre of each slice rules most of them out.
-        glance = slices[(slice(None), *[0] * (missing.ndim - 2))].all(1)
-        suspects = np.flatnonzero(glance) if gaps.size * size >= missing.size else NO_GAPS
-        found.append(suspects[slices[suspects].all(tuple(range(1, missing.ndim)))])
+        glance = np.isnan(slices[(slice(None), *[0] * (values.ndim - 2))]).all(1)
+        rows = np.flatnonzero(glance) if n_gaps * size >= values.size else NO_GAPS
+        found.append(rows[[np.isnan(slices[row]).all() for row in rows]] if rows.size else rows)
     return tuple(found)
+
+
+def _without_nan(values: Array) -> tuple[Array, Array, float]:
+    """Float64 cells in C order with zero in the gaps, the gaps, and the largest magnitude."""
+    cells, places = np.empty(values.shape), np.empty(values.size, np.int64)
+    count, peak = clear_gaps(np.asarray(values, np.float64).ravel(), cells.reshape(-1), places)
+    places.resize(count, refcheck=False)
+    return cells, places, peak
 
 
 def observe(
@@ -70,31 +80,27 @@ def observe(
     if values.size < PARALLEL_CELLS:
         values = np.ascontiguousarray(values, np.float64)
     total = sum_of_squares(values, parallel)
-    if math.isfinite(total) and not center and not scale:
-        return Observed(values, check_total(total, values), labels)
-    cells = np.array(values, np.float64, order="C")
-    flat, gaps, unobserved = cells.reshape(-1), NO_GAPS, ()
+    data = Observed(values, total, labels)
     if not math.isfinite(total):
-        missing = np.isnan(cells)
-        gaps = np.flatnonzero(missing)
+        cells, gaps, peak = _without_nan(values)
         if gaps.size == cells.size:
             raise ValueError("Every cell of x is missing, so there is nothing to fit.")
-        flat[gaps] = 0.0
-        total = sum_of_squares(cells, parallel)
-        if not math.isfinite(total):
+        if peak == math.inf:
             refuse_infinite(cells, labels)
-        unobserved = _rows_within(gaps, missing)  # type: ignore[assignment]
-    check_total(total, cells)
-    preprocessing = _UNTOUCHED
-    if center or scale:
-        flat[gaps] = np.nan
-        preprocessing = Preprocessing.learn(cells, center, scale)
-        flat[gaps] = 0.0
-        raw_total, total = total, sum_of_squares(cells, parallel)
-        if total <= (0.0 if scale else 1e-29 * raw_total):
-            raise ValueError(
-                "x is all zero after centring, so there is nothing to fit. It is constant across "
-                "the centred modes: centre across another, or none."
-            )
-        check_total(total, cells)
-    return Observed(cells, total, labels, gaps, preprocessing, unobserved)
+        unobserved = _unobserved_rows(values, gaps.size)
+        total = sum_of_squares(cells, parallel)
+        data = Observed(cells, total, labels, gaps, _UNTOUCHED, unobserved, peak)
+    check_total(total, data.values)
+    if not center and not scale:
+        return data
+    cells, peak = np.array(values, np.float64, order="C"), 0.0
+    steps = Preprocessing.learn(cells, center, scale)
+    if data.gaps.size:
+        cells, _, peak = _without_nan(cells)
+    total = sum_of_squares(cells, parallel)
+    if total <= (0.0 if scale else 1e-29 * data.total):
+        raise ValueError(
+            "x is all zero after centring, so there is nothing to fit. It is constant across "
+            "the centred modes: centre across another, or none."
+        )
+    return Observed(cells, check_total(total, cells), labels, data.gaps, steps, data.unobserved, peak)

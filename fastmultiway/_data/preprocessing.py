@@ -11,7 +11,6 @@ from .notices import warn
 from .storage import Record
 
 
-
 def _fill_by_main_effects(means: Array, unknown: Array) -> None:
     """Estimate the mean of a fibre with no observed cell from the means around it."""
     seen = ~unknown

@@ -1,118 +1,16 @@
 """Reading a set of tables, and lining up their rows or columns by label."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .arrays import as_floats, read_array
+from .arrays import read_array
 from .checks import Array, within_limit
-from .columns import as_frame, is_numeric, parse_number, read_labels, read_numbers, tidy
-from .labels import Labels, as_levels, mention, positions, show
-from .notices import is_from, optional
-
-_ID_NAME = re.compile(r"(?i:(.*[ _.-])?id|id[ _.-].*|index|unnamed: \d+|)|.*[a-z]I[Dd]")
-
-
-class Sheet(NamedTuple):
-    """One table."""
-
-    values: Array
-    rows: Array | None
-    columns: Array | None
-    names: tuple[str | None, str | None] = (None, None)
-
-    def take(self, rows: Array) -> "Sheet":
-        return self._replace(
-            values=self.values[rows], rows=None if self.rows is None else self.rows[rows]
-        )
-
-    def flipped(self) -> "Sheet":
-        return Sheet(self.values.T, self.columns, self.rows, self.names[::-1])
-
-
-def _names_rows(column: Any) -> bool:
-    """Whether a column identifies the rows, rather than measures them."""
-    if is_numeric(column):
-        if not _ID_NAME.fullmatch(str(column.name).strip()):
-            return False
-        values = read_numbers(column, "", str)
-        values = values[~np.isnan(values)]
-        return bool(
-            len(values) > 1
-            and (values == values.round()).all()
-            and len(np.unique(values)) == len(values)
-        )
-    values = [value for value in column.drop_nulls().to_list() if str(value).strip()]
-    return len(set(values)) == len(values) > 1 and all(parse_number(v) is None for v in values)
-
-
-def _refuse_counters(values: Array, columns: Array, where: str) -> None:
-    if len(values) >= 10:
-        for column in np.flatnonzero(values[1] - values[0] == 1.0):
-            if (np.diff(values[:, column]) == 1.0).all():
-                raise ValueError(
-                    f"In {where}, column {mention([columns[column]])} counts the rows, like an ID. "
-                    "Drop it or make it the index. If it is a variable, pass arrays."
-                )
-
-
-def _read_frame(native: Any, where: str) -> Sheet:
-    """The numbers of a frame. A column that names the rows becomes their labels."""
-    rows, names = None, (None, None)
-    if is_from(native, "pandas", "DataFrame"):
-        index, names = native.index, (native.index.name, native.columns.name)
-        default = is_from(index, "pandas", "RangeIndex") and index.name is None and index.step == 1
-        rows = None if default else as_levels(index)
-        headers, plain = (
-            native.columns.tolist(),
-            all(isinstance(t, np.dtype) and t.kind in "fiub" for t in set(native.dtypes)),
-        )
-        if plain and not any(isinstance(h, str) and _ID_NAME.fullmatch(h.strip()) for h in headers):
-            return Sheet(native.to_numpy(np.float64), rows, as_levels(headers), names)
-    frame = as_frame(native, where)
-    columns = list(frame.iter_columns())
-    if (naming := next(filter(_names_rows, columns), None)) is not None:
-        columns = [column for column in columns if column is not naming]
-        if rows is None or (names[0] is None and rows.dtype.kind == "i"):
-            codes, levels = read_labels(naming, f"In {where}, column {naming.name!r}")
-            rows, names = as_levels([*levels, None])[codes], (naming.name, names[1])
-    values = np.empty((len(frame), len(columns)), order="F")
-    for at, column in enumerate(columns):
-        values[:, at] = read_numbers(
-            column,
-            f"In {where}, column {column.name!r}",
-            lambda row: f"row {row if rows is None else mention([rows[row]])}",
-        )
-    return Sheet(values, rows, as_levels([column.name for column in columns]), names)
-
-
-def read_sheet(table: Any, where: str) -> Sheet:
-    if type(table) is not np.ndarray and hasattr(table, "columns"):
-        sheet = _read_frame(table, where)
-        headers = as_levels(tidy(sheet.columns, f"The header of {where}"))  # type: ignore[arg-type]
-        if len(set(headers)) < len(headers):
-            repeated = (h for at, h in enumerate(headers) if h in list(headers[:at]))
-            raise ValueError(
-                f"In {where}, columns are repeated: {mention(repeated)}. Rename or drop them."
-            )
-        sheet = sheet._replace(columns=headers)
-        if sheet.rows is not None:  # Wholly blank rows are no data.
-            sheet = sheet.take(
-                ~(optional("pandas").isna(sheet.rows) & np.isnan(sheet.values).all(1))
-            )
-        _refuse_counters(sheet.values, headers, where)
-    elif is_from(table, "xarray", "DataArray") and table.ndim == 2:
-        values, labels = read_array(table, where)
-        sheet = Sheet(values, labels.given(0), labels.given(1), (labels.name(0), labels.name(1)))
-    else:
-        sheet = Sheet(as_floats(table, where), None, None)
-    if sheet.values.ndim != 2 or not sheet.values.size:
-        raise ValueError(
-            f"Expected a matrix with rows and columns for {where}, not shape {sheet.values.shape}."
-        )
-    return sheet
+from .columns import tidy
+from .labels import Labels, as_levels, mention, positions
+from .notices import optional
+from .sheets import Sheet, read_sheet
 
 
 def _groups(grouped: Any) -> dict[Any, Any]:
@@ -181,25 +79,38 @@ class Tables(NamedTuple):
         return Tables(sheets, self.labels).flipped().with_shared_columns("rows").flipped()
 
 
+def _keys_and_tables(tables: Mapping[Any, Any]) -> tuple[Array, list[Any]]:
+    """Polars keys its groups by tuples, and gathers blank rows in a group of their own."""
+    keys = [key[0] if isinstance(key, tuple) and len(key) == 1 else key for key in tables]
+    kept = {}
+    for key, table in zip(tidy(keys, "tables"), tables.values(), strict=True):
+        if key in kept:
+            raise ValueError(f"Two tables are named {key!r}, but for stray spaces. Join them.")
+        if key is not None:
+            kept[key] = table
+        elif not np.isnan(read_sheet(table, "the table with no name").values).all():
+            raise ValueError("Some rows have no group. Give them one, or drop them.")
+    return as_levels(list(kept)), list(kept.values())
+
+
+def _read_each(keys: Array | None, tables: Sequence[Any], title: str) -> Tables:
+    if not tables:
+        raise ValueError("tables is empty. Give one matrix or data frame for each table.")
+    result = Tables([], Labels((len(tables),), (title,), (keys,)))
+    result.sheets.extend(read_sheet(table, result.where(k)) for k, table in enumerate(tables))
+    within_limit([sum(sheet.values.size for sheet in result.sheets)], "The tables", "Use fewer.")
+    return result
+
+
 def read_tables(tables: Any) -> Tables:
     """From a sequence, a mapping, a pandas groupby, or an array whose last mode is the tables."""
     title = "table"
     if hasattr(tables, "ngroups"):
         title, tables = tables.keys if isinstance(tables.keys, str) else title, _groups(tables)
-    if isinstance(tables, Mapping | list | tuple):
-        if not tables:
-            raise ValueError("tables is empty. Give one matrix or data frame for each table.")
-        keyed = isinstance(tables, Mapping)
-        keys = (
-            [k[0] if isinstance(k, tuple) and len(k) == 1 else k for k in tables] if keyed else None
-        )
-        result = Tables([], Labels((len(tables),), (title,), (keys and as_levels(keys),)))  # type: ignore[arg-type]
-        for at, table in enumerate(tables.values() if isinstance(tables, Mapping) else tables):
-            result.sheets.append(read_sheet(table, result.where(at)))
-        within_limit(
-            [sum(sheet.values.size for sheet in result.sheets)], "The tables", "Use fewer."
-        )
-        return result
+    if isinstance(tables, Mapping):
+        return _read_each(*_keys_and_tables(tables), title)
+    if isinstance(tables, list | tuple):
+        return _read_each(None, tables, title)
     if getattr(tables, "ndim", None) != 3:
         raise TypeError(
             "tables must be a sequence or mapping of tables, a pandas groupby, or a three-way array "
@@ -215,6 +126,3 @@ def read_tables(tables: Any) -> Tables:
     return Tables(sheets, labels.only(2) if labels.names else Labels((len(sheets),), (title,)))
 
 
-def axis_labels(sheet: Sheet, axis: int, default: str) -> Labels:
-    name = default if sheet.names[axis] is None else show(sheet.names[axis])
-    return Labels((sheet.values.shape[axis],), (name,), (sheet.columns if axis else sheet.rows,))

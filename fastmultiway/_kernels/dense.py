@@ -5,8 +5,9 @@ from typing import Annotated, Any
 import numpy as np
 from numba import from_dtype
 
-from .arrays import ConstIntegers, ConstMatrix, Matrix, Vector, assign, copy, flat, transpose
+from .arrays import ConstMatrix, Matrix, Vector, assign, copy, flat, transpose
 from .compiler import kernel, routine
+from .gaps import SHRINKAGE, Gaps, impute
 from .linalg import add_scaled, column_signs, dot, eigh, orthonormalize, scale, squares
 from .matmul import cross, matmul
 from .products import Tensor
@@ -16,14 +17,12 @@ from .projection import (
     Workspace,
     core_shape,
     factor_of,
-    impute,
     multiply,
     project,
     rows_of,
 )
 from .starts import power_step
 
-SHRINKAGE = 0.1  # Imputed cells are the model times 1 - SHRINKAGE * (1 - explained).
 _JOINED = 0.01  # Squared sines of the angles between two fits' subspaces, summed.
 
 PROGRESS = np.dtype(
@@ -96,8 +95,7 @@ def advance(
     x: Tensor,
     work: Workspace,
     previous: Vector,
-    gaps: ConstIntegers,
-    targets: Vector,
+    gaps: Gaps,
     known: Vector,
     progress: Progress,
     sweeps: int,
@@ -107,28 +105,31 @@ def advance(
     With gaps, the objective adds the shrinkage times the model's squares over them. The fit also
     ends, with ``joined`` set, once it is about to reach the ``known`` factors of another start.
     """
-    total = progress.total
+    total, gappy = progress.total, gaps.places.size > 0
     for _ in range(sweeps):
         momentum = progress.streak / (progress.streak + 3.0)
         # With gaps only they are extrapolated. Doing so to the factors as well is unstable.
-        before, after = _sweep(x, work, previous, 0.0 if gaps.size else momentum)
+        before, after = _sweep(x, work, previous, 0.0 if gappy else momentum)
         sse, fitted_gaps, distance = total - after, 0.0, 0.0
         shrinkage = SHRINKAGE * min(1.0, max(0.0, progress.sse / total))
-        if gaps.size:
+        if gappy:
             fitted_gaps, surplus, distance = impute(
-                x, work, work.factors, gaps, targets, 1.0 - shrinkage, momentum
+                x, work, work.factors, gaps, 1.0 - shrinkage, momentum
             )
             sse -= surplus
         gain = progress.sse - sse + shrinkage * (progress.fitted_gaps - fitted_gaps)
         if progress.sweeps == 0:
             gain = after - before
         size = max(abs(gain), distance)
-        fast = size < 0.05 * progress.gain and momentum == 0.0
+        fast = size < (0.2 if gappy else 0.05) * progress.gain and momentum == 0.0
         # While gains fall fast, the next one can be foreseen, which saves a sweep.
         left = size * min(1.0, 20.0 * size / progress.gain) if fast else size
-        quiet = left <= progress.tolerance * sse + 4e-15 * total
+        tolerance = progress.tolerance
+        if gappy and fast:  # Such imputation leaves the loadings within about 1e-6.
+            tolerance = max(tolerance, min(1e4 * tolerance, 1e-8))
+        quiet = left <= tolerance * sse + 4e-15 * total
         progress.quiet = progress.quiet + 1 if quiet else 0
-        progress.streak = 0 if gain < 0.0 or fast or progress.sweeps == 0 else progress.streak + 1
+        progress.streak = 0 if gain < 0.0 or fast or progress.sweeps <= gappy else progress.streak + 1
         progress.sse, progress.fitted_gaps, progress.gain = sse, fitted_gaps, size
         progress.sweeps += 1
         # Components too small to show in the sum of squares need the second quiet sweep.

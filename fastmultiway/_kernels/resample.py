@@ -19,6 +19,7 @@ from .arrays import (
 )
 from .compiler import kernel, routine
 from .dense import to_principal_axes
+from .gaps import Gaps
 from .linalg import dot, squares
 from .preprocess import mean_squares, preprocess
 from .products import Tensor
@@ -61,9 +62,8 @@ class Source(NamedTuple):
     cells: Vector  # The tensor's own cells, or empty if it needs no loading.
     center: Integers
     scale: Integers
-    gaps: Integers
+    gaps: Gaps
     imputed: Vector  # By the full-data fit.
-    targets: Vector
 
 
 class Batch(NamedTuple):
@@ -82,7 +82,7 @@ class Batch(NamedTuple):
 
 @routine
 def _load(raw: ConstVector, source: Source, shape: Integers, weights: Vector, mode: int) -> None:
-    cells, gaps = source.cells, source.gaps
+    cells, gaps = source.cells, source.gaps.places
     assign(cells, raw)
     for k in range(gaps.size):
         cells[gaps[k]] = math.nan
@@ -92,7 +92,7 @@ def _load(raw: ConstVector, source: Source, shape: Integers, weights: Vector, mo
             room += shape[m] + cells.size // shape[m]
         preprocess(cells, shape, source.center, source.scale, weights, mode, new_vector(room))
     for k in range(gaps.size):
-        cells[gaps[k]] = source.targets[k] = source.imputed[k]
+        cells[gaps[k]] = source.gaps.targets[k] = source.imputed[k]
 
 
 @routine
@@ -186,7 +186,7 @@ def advance_resamples(
                 _load(cells, source, full_shape(work.modes), weights, state.weighted)
             _begin_dense(work, model, batch.dense_bases, state)
             cursor.phase = _DENSE
-        status = advance_sparse(x, work, model, weights, source.gaps, source.targets, state, 1)
+        status = advance_sparse(x, work, model, weights, source.gaps, state, 1)
         # One unpenalised sweep removes the shrinkage, which is all that intervals need.
         if status == RUNNING and state.sweeps < cursor.max_sweeps and cursor.phase != _REFIT:
             continue

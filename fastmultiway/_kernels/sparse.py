@@ -6,7 +6,6 @@ import numpy as np
 from numba import from_dtype, types
 
 from .arrays import (
-    ConstIntegers,
     ConstVector,
     Matrix,
     Vector,
@@ -21,10 +20,11 @@ from .arrays import (
 )
 from .compiler import kernel, routine
 from .dictionary import dictionary_step
+from .gaps import Gaps, impute
 from .linalg import independent_basis, scale, weigh_rows
 from .matmul import cross, matmul
 from .products import Tensor
-from .projection import Modes, Workspace, core_shape, factor_of, impute, multiply, project
+from .projection import Modes, Workspace, core_shape, factor_of, multiply, project
 from .rotation import varimax
 from .sparse_step import LOADINGS, NONE, PENALTY, revive, subspace_step
 
@@ -177,8 +177,7 @@ def advance_sparse(
     work: Workspace,
     model: Model,
     weights: ConstVector,
-    gaps: ConstIntegers,
-    targets: Vector,
+    gaps: Gaps,
     state: Sweeps,
     sweeps: int,
 ) -> int:
@@ -196,8 +195,8 @@ def advance_sparse(
                 own = weights if k == 0 else weights[:0]
                 moved, flipped = _update_mode(y, work, model, mode, own, state)
                 change, flips = change + moved, flips + flipped
-        if gaps.size:
-            distance = impute(x, work, model.bases, gaps, targets, state.keep, 0.0)[2]
+        if gaps.places.size:
+            distance = impute(x, work, model.bases, gaps, state.keep, 0.0)[2]
             change += distance * state.unit * state.unit
         # While changes fall fast, the next one can be foreseen, which saves a sweep.
         left = change * min(1.0, 20.0 * change / state.change) if state.sweeps else change

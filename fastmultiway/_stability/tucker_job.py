@@ -51,7 +51,7 @@ class TuckerJob(NamedTuple):
         problem, data, count = self.problem, self.problem.data, len(weights)
         center, scale = (np.array(m, np.int64) for m in (data.preprocessing.center, data.preprocessing.scale))
         imputed = imputed_by(problem.dense, data)
-        source = Source(cells, center, scale, np.array(data.gaps), imputed, fitter.targets)
+        source = Source(cells, center, scale, fitter.gaps, imputed)
         reference = np.concatenate([f.ravel() for f in self.reference if f is not None])
         batch = Batch(
             np.array(weights, order="C"), self._freedom(weights), np.empty((count, reference.size)),

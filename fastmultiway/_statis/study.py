@@ -11,8 +11,9 @@ from .._data.checks import Array
 from .._data.labels import Labels, as_levels, match_key, mention, positions
 from .._data.notices import is_from, warn
 from .._data.results import freeze
+from .._data.sheets import Sheet, axis_labels, read_sheet
 from .._data.storage import Record
-from .._data.tables import Sheet, Tables, axis_labels, read_sheet, read_tables
+from .._data.tables import Tables, read_tables
 from .compromise import Compromise, leading_axes, weigh
 from .standardize import Standardized, standardize
 

@@ -84,8 +84,14 @@ class RowRule(Record):
             if start is None
             else start
         )
+        first = observed + np.einsum("ir,irs->is", solution, feedback)
+        ceiling = 100.0 * np.abs(first).max(1, keepdims=True)
+        runaway = np.zeros_like(ceiling, bool)
         for _ in range(2000):
             rhs = observed + np.einsum("ir,irs->is", solution, feedback)
+            # Undoing heavy shrinkage can amplify a row's own fill. Such a row keeps its first.
+            runaway |= np.abs(rhs).max(1, keepdims=True) > ceiling
+            rhs = np.where(runaway, first, rhs)
             solution, before = self._shrink(gram, rhs, solution), solution
             if np.abs(solution - before).max() <= 1e-11 * np.abs(before).max():
                 break

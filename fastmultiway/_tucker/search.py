@@ -64,8 +64,8 @@ class DenseFitter(Fitter):
     def run(self, tol: float, max_iter: int, known: Attempt | None = None) -> bool:
         total, progress = self.data.total, self.progress
         floor, goal = (known.sse * (1.0 - ROUGH), known.loadings) if known else (0.0, NOTHING)
-        self.record[0] = total, tol, floor, total, 0.0, 0.0, 0, 0, 0, 0
-        arguments = self.x, self.work, self.previous, self.data.gaps, self.targets, goal, progress
+        self.record[0] = total, tol, floor, self.sse_guess, 0.0, 0.0, 0, 0, 0, 0
+        arguments = self.x, self.work, self.previous, self.gaps, goal, progress
         for sweeps in slices(max_iter, self.plan.sweep_cost):
             if advance(*arguments, len(sweeps)):
                 return True
@@ -84,7 +84,7 @@ class DenseFitter(Fitter):
         """Run the present start, or an earlier attempt, to the end."""
         done = 0
         if begun is not None:
-            self.work.factors[:], done = begun.loadings, begun.n_iter
+            self.work.factors[:], done, self.sse_guess = begun.loadings, begun.n_iter, begun.sse
             self.fill_gaps(begun.imputed)
         converged = self.run(effort.tol, effort.max_iter - done)
         total, _, _, sse, _, _, sweeps, *_ = self.progress.item()

@@ -128,7 +128,7 @@ class SparseFitter(Fitter):
 
     def run(self, stage: int, effort: Effort) -> int:
         begin_stage(self.state, stage, effort.tol)
-        arguments = self.x, self.work, self.model, NOTHING, self.data.gaps, self.targets, self.state
+        arguments = self.x, self.work, self.model, NOTHING, self.gaps, self.state
         for sweeps in slices(effort.max_iter, self.sweep_cost):
             if (status := advance_sparse(*arguments, len(sweeps))) != RUNNING:
                 return status

@@ -9,8 +9,9 @@ import numpy as np
 
 from .._data.checks import Array
 from .._data.observed import Observed
-from .._kernels.dense import SHRINKAGE, finish
-from .._kernels.projection import MODE, Workspace, impute
+from .._kernels.dense import finish
+from .._kernels.gaps import SHRINKAGE, Gaps, impute
+from .._kernels.projection import MODE, Workspace
 from .algebra import expand, residual_blocks, tensor_of
 from .ranks import Ranks
 
@@ -18,6 +19,7 @@ Factors = Sequence[Array | None]  # None leaves a mode unreduced.
 
 _LARGE_CELLS = 1 << 21
 _CANCELLATION = 1e-5
+_COMPLETE = Gaps(np.empty(0, np.int64), np.empty(0), 0.0)
 
 
 class Solution(NamedTuple):
@@ -100,7 +102,11 @@ class Fitter:
         self.plan = plan = plan_for(self.cells.shape, ranks, self.flipped)
         self.x = tensor_of(self.cells, parallel)
         self.work = Workspace(plan.modes, np.empty(plan.n_loadings), np.empty(plan.n_partial + 1))
-        self.targets = np.zeros(data.gaps.size)
+        self.sse_guess = 0.0  # Sets the shrinkage of the first imputation.
+        self.gaps = _COMPLETE
+        if data.gaps.size:  # Dask hands its workers read-only arrays.
+            self.gaps = Gaps(np.require(data.gaps, None, "W"), np.zeros(data.gaps.size), data.peak)
+        self.targets = self.gaps.targets
 
     def split(self, loadings: Array) -> list[Array | None]:
         """Each mode's matrix, as a view of a vector that holds them end to end."""
@@ -113,6 +119,7 @@ class Fitter:
 
     def impute_from(self, solution: Solution) -> None:
         self.fill_gaps(imputed_by(solution, self.data))
+        self.sse_guess = solution.sse
 
     def measure(self, keep: float) -> tuple[list[Array | None], Array, float]:
         """Turn the orthonormal factors to principal axes. Return them, the core and the SSE."""
@@ -121,5 +128,5 @@ class Fitter:
         core = flat_core.reshape(self.plan.core_shape, order="F" if self.flipped else "C")
         sse, factors = data.total - energy, self.split(work.factors.copy())
         if data.gaps.size:
-            sse -= impute(self.x, work, work.factors, data.gaps, self.targets, keep, 0.0)[1]
+            sse -= impute(self.x, work, work.factors, self.gaps, keep, 0.0)[1]
         return factors, core, residual_ss(data, core, factors, sse)

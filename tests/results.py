@@ -1,0 +1,55 @@
+"""One small, labelled result of each kind.
+
+``python -m tests.results FOLDER`` saves them, as fixtures for a new format version.
+"""
+
+import functools
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+import fastmultiway as fm
+
+AWKWARD = ["<b>", "$x^$", "_a", "Ñandú", "a&b", "100%"]
+COORDS = {
+    "<i>site": [f"s{k}" for k in range(14)],
+    "$gene^$": AWKWARD,
+    "_day": pd.date_range("2020-01-01", periods=5),
+}
+SIMULATION = fm.simulate_tucker((14, 6, 5), 2, active=(1, 0.7, 1), noise_sd=0.1, rng=0)
+X = xr.DataArray(SIMULATION.x.copy(), list(COORDS.items()))
+X[0, 0, 0] = np.nan
+SETS = fm.simulate_tables((12, 15, 13), 6, 2, rng=0)
+TABLES = {k: pd.DataFrame(t, columns=AWKWARD) for k, t in zip(AWKWARD, SETS.tables, strict=False)}
+RESAMPLES = {"n_resamples": 6, "resampling": "pairs", "rng": 0}
+
+MAKERS = {
+    "tucker": lambda: fm.tucker(X, (2, 2, None), center=0, scale=1),
+    "sparse_tucker": lambda: fm.sparse_tucker(X, 2, center=0),
+    "rank_selection": lambda: fm.select_ranks(X, 3, criterion="cv"),
+    "tucker_path": lambda: fm.sparse_tucker_path(X, 2, modes=1, l1=[0.2, 0.5]),
+    "tucker_stability": lambda: fm.tucker_stability(X, 2, **RESAMPLES),
+    "support_stability": lambda: fm.support_stability(TABLES["<b>"] > 0.0),
+    "statis": lambda: fm.statis(X.transpose("$gene^$", ...)),
+    "statis_dual": lambda: fm.statis_dual(TABLES, masses=range(1, 7)),
+    "sparse_statis_dual": lambda: fm.sparse_statis_dual(TABLES, n_nonzero=2),
+    "statis_path": lambda: fm.sparse_statis_dual_path(TABLES, n_penalties=4),
+    "statis_stability": lambda: fm.statis_dual_stability(TABLES, n_nonzero=2, **RESAMPLES),
+    "tucker_simulation": lambda: SIMULATION,
+    "tables_simulation": lambda: SETS,
+}
+
+
+@functools.cache
+def result_of(kind):
+    return MAKERS[kind]()
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    folder.mkdir(parents=True)
+    for kind in MAKERS:
+        result_of(kind).save(folder / f"{kind}.npz")
