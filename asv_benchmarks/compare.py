@@ -93,10 +93,20 @@ def hardware_shares(outcomes: dict[str, Outcome]) -> str:
         "elastic_net": (2 * 8 * 16_000, math.nan),
     }
     rows = [
-        [name, *(f"{n / outcomes[name].ours / most:.0%}".replace("nan%", "") for n, most in zip(needs, (bandwidth, peak), strict=True))]
+        [
+            name,
+            *(
+                f"{n / outcomes[name].ours / most:.0%}".replace("nan%", "")
+                for n, most in zip(needs, (bandwidth, peak), strict=True)
+            ),
+        ]
         for name, needs in work.items()
     ]
-    header = ["Kernel", f"Share of {bandwidth / 1e9:.0f} GB/s", f"Share of {peak / 1e9:.0f} GFLOP/s"]
+    header = [
+        "Kernel",
+        f"Share of {bandwidth / 1e9:.0f} GB/s",
+        f"Share of {peak / 1e9:.0f} GFLOP/s",
+    ]
     return table(header, rows)
 
 
@@ -127,9 +137,14 @@ def main(words: list[str]) -> None:
     for name, (_, target) in RACES.items():
         if not words or any(word in name for word in words):
             ours, peer, theirs, excess = outcomes[name] = race(name)
-            times = [f"{1e3 * seconds:.3g}" if seconds < 1 else f"{1e3 * seconds:,.0f}" for seconds in (ours, theirs)]
+            times = [
+                f"{1e3 * seconds:.3g}" if seconds < 1 else f"{1e3 * seconds:,.0f}"
+                for seconds in (ours, theirs)
+            ]
             loss = "" if math.isnan(excess) else f"{excess:+.0e}"
-            rows.append([name, times[0], peer, times[1], f"{theirs / ours:.1f}×", f"{target}×", loss])
+            rows.append(
+                [name, times[0], peer, times[1], f"{theirs / ours:.1f}×", f"{target}×", loss]
+            )
             print(*rows[-1], sep=" | ", flush=True)
     if not words:
         header = ["Job", "Ours, ms", "Fastest peer", "Peer, ms", "Ratio", "Target", "Excess loss"]

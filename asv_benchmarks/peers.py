@@ -25,7 +25,9 @@ class Rival(NamedTuple):
 
 
 def _tensorly(x: np.ndarray, ranks: Any, start: str, **options: Any) -> Any:
-    return tucker(x, list(ranks), init=start, tol=TOL, n_iter_max=MAX_ITER, random_state=0, **options)
+    return tucker(
+        x, list(ranks), init=start, tol=TOL, n_iter_max=MAX_ITER, random_state=0, **options
+    )
 
 
 def _sse(x: np.ndarray, model: Any) -> float:
@@ -85,9 +87,13 @@ def sparse_pca(job: Job) -> dict[str, Rival]:
         return SparsePCA(3, alpha=alpha, method=method, tol=TOL, random_state=0).fit(stacked)
 
     wanted = np.count_nonzero(fit.axes)
-    alpha = min((2, 3, 4, 6, 8), key=lambda a: abs(np.count_nonzero(run(a, "cd").components_) - wanted))
+    alpha = min(
+        (2, 3, 4, 6, 8), key=lambda a: abs(np.count_nonzero(run(a, "cd").components_) - wanted)
+    )
     return {
-        f"scikit-learn SparsePCA, {method}": Rival(functools.partial(run, alpha, method), lambda _: np.nan)
+        f"scikit-learn SparsePCA, {method}": Rival(
+            functools.partial(run, alpha, method), lambda _: np.nan
+        )
         for method in ("cd", "lars")
     }
 

@@ -109,4 +109,6 @@ def python(*arguments, cwd=None, timeout=400, **environment):
 
 
 def run_code(code, **options):
-    return python("-c", f"import numpy as np, fastmultiway as fm\n{textwrap.dedent(code)}", **options)
+    return python(
+        "-c", f"import numpy as np, fastmultiway as fm\n{textwrap.dedent(code)}", **options
+    )

@@ -30,7 +30,9 @@ def with_blank_rows(frame):
 
 
 def with_spaces(frame):
-    return frame.assign(site=np.where(np.arange(len(frame)) % 2, " " + frame.site, frame.site + " "))
+    return frame.assign(
+        site=np.where(np.arange(len(frame)) % 2, " " + frame.site, frame.site + " ")
+    )
 
 
 MESSES = [lambda f: f, lambda f: f.sample(frac=1, random_state=0), with_blank_rows, with_spaces]

@@ -52,7 +52,9 @@ def test_unfoldings_obey_the_kronecker_identity():
         np.testing.assert_array_equal(fm.fold(fm.unfold(x, mode), mode, x.shape), x)
 
 
-@pytest.mark.parametrize(("count", "size"), [(1, 1), (7, 3), (53, 9), (2001, 8), (11, 70), (2, 301)])
+@pytest.mark.parametrize(
+    ("count", "size"), [(1, 1), (7, 3), (53, 9), (2001, 8), (11, 70), (2, 301)]
+)
 @pytest.mark.parametrize(("l1", "l2"), [(0.0, 0.1), (3.0, 0.0), (20.0, 0.5)])
 @pytest.mark.parametrize("shared", [0.0, 30.0])
 def test_elastic_net_is_optimal(count, size, l1, l2, shared):

@@ -41,13 +41,17 @@ def test_a_clear_signal_is_equivariant(problem, random, unit):
     x = fm.simulate_tucker(shape, ranks, noise_sd=1e-4, rng=seed).x
     rows, modes = (random.sample(range(n), n) for n in (shape[0], len(shape)))
     moved = fm.tucker(unit * x[rows].transpose(modes), [ranks[m] for m in modes])
-    close(moved.reconstruct(), unit * fm.tucker(x, ranks).reconstruct()[rows].transpose(modes), 1e-6)
+    close(
+        moved.reconstruct(), unit * fm.tucker(x, ranks).reconstruct()[rows].transpose(modes), 1e-6
+    )
 
 
 @may_degenerate
 @may_not_converge
 @quick
-@given(problems(smallest=5), st.sampled_from(["loadings", "rows"]), st.floats(0.0, 8.0), st.booleans())
+@given(
+    problems(smallest=5), st.sampled_from(["loadings", "rows"]), st.floats(0.0, 8.0), st.booleans()
+)
 def test_a_sparse_fit_reports_its_own_sse(problem, penalty, l1, gaps):
     shape, ranks, seed = problem
     x = fm.simulate_tucker((12, *shape), (1, *ranks), missing=0.05 * gaps, rng=seed).x

@@ -18,7 +18,9 @@ def test_the_tutorials_grid():
     choice = fm.select_ranks(TUTORIAL["x"], (6, 5, 3))
     found = dict(zip(map(tuple, choice.candidates.tolist()), choice.sse, strict=True))
     best = {tuple(row["ranks"]): row["best_sse"] for row in TUTORIAL["table"]}
-    assert {ranks: found[ranks] for ranks in best} == pytest.approx(best, abs=1e-6 * TUTORIAL["total_ss"])
+    assert {ranks: found[ranks] for ranks in best} == pytest.approx(
+        best, abs=1e-6 * TUTORIAL["total_ss"]
+    )
     assert_nested(choice)
     assert choice.picks["elbow"] == (4, 3, 3)
     assert choice.table(best=True)["component_sum"].is_unique
@@ -36,7 +38,9 @@ def test_no_model_fits_real_data_worse_than_one_inside_it():
 
 def test_hull_matches_multichull():
     for case in cases("hull"):
-        ranks, sse = zip(*((row["ranks"], 1 - row["explained"]) for row in case["table"]), strict=True)
+        ranks, sse = zip(
+            *((row["ranks"], 1 - row["explained"]) for row in case["table"]), strict=True
+        )
         pick = fm.pick_ranks(ranks, sse, real(case["data"]).shape, "hull")
         assert pick == tuple(case["by_component_sum"])
 

@@ -57,7 +57,9 @@ def test_the_stable_support_of_noisy_data():
 @pytest.mark.parametrize("mode", [0, 1])
 def test_a_weighted_fit_is_the_fit_to_repeated_rows(penalty, steps, mode, monkeypatch):
     x = fm.simulate_tucker((30, 20, 8), (3, 2, 2), active=(0.8, 0.7, 1), rng=2).x
-    counts = np.random.default_rng(0).multinomial(x.shape[mode], [1 / x.shape[mode]] * x.shape[mode])
+    counts = np.random.default_rng(0).multinomial(
+        x.shape[mode], [1 / x.shape[mode]] * x.shape[mode]
+    )
     monkeypatch.setattr(Design, "weights", lambda self, n, rng: np.tile(1.0 * counts, (n, 1)))
     options = {"l1": 3.0, "penalty": penalty, "refit": False, **steps}
     result = fm.tucker_stability(x, (3, 2, 2), mode=mode, n_resamples=2, **options)
@@ -125,13 +127,18 @@ def test_parametric_intervals_cover():
 def test_bounds_match_stabs():
     for case in cases("error_bounds"):
         for assumption in ("none", "unimodal", "r-concave"):
-            expected, given = case[assumption.replace("-", "_")], (case["p"], case["q"], case["threshold"])
+            expected, given = (
+                case[assumption.replace("-", "_")],
+                (case["p"], case["q"], case["threshold"]),
+            )
             options = {"pairs": case["pairs"], "assumption": assumption}
             if expected is None:
                 with pytest.raises(ValueError, match="does not apply"):
                     fm.false_selection_bound(*given, **options)
             else:
-                assert fm.false_selection_bound(*given, **options) == pytest.approx(expected, rel=0.02)
+                assert fm.false_selection_bound(*given, **options) == pytest.approx(
+                    expected, rel=0.02
+                )
 
 
 @may_degenerate

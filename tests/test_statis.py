@@ -24,7 +24,9 @@ from .support import (
 def tables_of(name):
     frame = long_frame(name)
     columns, groups = frame["variable"].unique(), frame.groupby(frame.columns[2], sort=False)
-    wide = (rows.pivot(index="individual", columns="variable", values="value") for _, rows in groups)
+    wide = (
+        rows.pivot(index="individual", columns="variable", values="value") for _, rows in groups
+    )
     return [table[columns].to_numpy() for table in wide]
 
 
@@ -53,7 +55,10 @@ def test_matches_r(method):
 @pytest.mark.parametrize("scale", [True, False])
 def test_matches_plain_numpy_narrow_and_wide(variables, scale):
     tables = fm.simulate_tables((40, 70, 55), variables, rng=0).tables
-    fit, (rv, weights, matrix) = fm.statis_dual(tables, 3, scale=scale), naive.statis_dual(tables, scale)
+    fit, (rv, weights, matrix) = (
+        fm.statis_dual(tables, 3, scale=scale),
+        naive.statis_dual(tables, scale),
+    )
     values, vectors = np.linalg.eigh(matrix)
     close(fit.rv, rv)
     close(fit.weights, weights)
@@ -93,7 +98,9 @@ def test_sparse_axes_are_no_worse_than_elasticnets(method):
         tables = tables_with_covariance(matrix)
         fit = fm.sparse_statis_dual(tables, len(l1), l1=l1, l2=l2, scale=False, solver=method)
         ours = naive.sparse_axes_objective(matrix, fit.axes, l1, l2)
-        assert ours <= naive.sparse_axes_objective(matrix, np.array(case["loadings"]), l1, l2) + 1e-6
+        assert (
+            ours <= naive.sparse_axes_objective(matrix, np.array(case["loadings"]), l1, l2) + 1e-6
+        )
         close(fit.explained, case["adjusted_variance"], 1e-4)
 
 
@@ -150,7 +157,9 @@ def test_the_path_picks_the_sparsest_fit_that_keeps_the_variance():
     tables = fm.simulate_tables(n_active=40, noise_sd=1.0, rng=0).tables
     path = fm.sparse_statis_dual_path(tables)
     table = path.table()
-    assert np.count_nonzero(path.best.axes) == table["n_nonzero"][table["variance_kept"] >= 0.9].min()
+    assert (
+        np.count_nonzero(path.best.axes) == table["n_nonzero"][table["variance_kept"] >= 0.9].min()
+    )
     assert path.axes.any(1).all()
     close(fm.sparse_statis_dual(tables).axes, path.best.axes)
 

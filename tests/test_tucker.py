@@ -40,7 +40,9 @@ def test_reaches_the_tutorials_best_sse():
 
 
 def test_the_tutorials_spectrum_and_model():
-    for found, expected in zip(fm.mode_spectrum(TUTORIAL["x"]), TUTORIAL["singular_values"], strict=True):
+    for found, expected in zip(
+        fm.mode_spectrum(TUTORIAL["x"]), TUTORIAL["singular_values"], strict=True
+    ):
         close(found, expected)
     fit, model = fm.tucker(TUTORIAL["x"], (2, 2, 1)), TUTORIAL["model_221"]
     for mode in range(3):
@@ -50,7 +52,12 @@ def test_the_tutorials_spectrum_and_model():
 
 @pytest.mark.parametrize(
     ("shape", "ranks"),
-    [((30, 20), (3, 3)), ((90, 70), (4, 4)), ((9, 8, 7, 6), (3, 2, 2, 3)), ((70, 50, 40), (6, 5, 4))],
+    [
+        ((30, 20), (3, 3)),
+        ((90, 70), (4, 4)),
+        ((9, 8, 7, 6), (3, 2, 2, 3)),
+        ((70, 50, 40), (6, 5, 4)),
+    ],
 )
 def test_is_a_principal_axes_optimum(shape, ranks):
     x = fm.simulate_tucker(shape, ranks, rng=1).x
@@ -124,7 +131,9 @@ def test_il2_with_its_real_gaps():
 def test_gaps_cost_little_accuracy():
     sims = [draw("paper", seed, missing=0.3) for seed in range(20)]
     gappy = [error_to(sim.signal, fm.tucker(sim.x, RANKS)) for sim in sims]
-    whole = [error_to(sim.signal, fm.tucker(draw("paper", k).x, RANKS)) for k, sim in enumerate(sims)]
+    whole = [
+        error_to(sim.signal, fm.tucker(draw("paper", k).x, RANKS)) for k, sim in enumerate(sims)
+    ]
     assert np.mean(gappy) < 1.4 * np.mean(whole)
 
 

@@ -83,7 +83,9 @@ def sparse(method: Callable[..., Any], design: str, missing: float = 0.0, **opti
 
 def statis(method: Callable[..., Any], rows: Any, variables: int, **options: Any) -> Job:
     gaps = options.pop("missing", 0.0)
-    sim = fm.simulate_tables(rows, variables, 3, n_active=min(60, variables // 10), missing=gaps, rng=0)
+    sim = fm.simulate_tables(
+        rows, variables, 3, n_active=min(60, variables // 10), missing=gaps, rng=0
+    )
 
     def loss(result: Any) -> float:
         return unexplained(getattr(result, "fit", getattr(result, "best", result)))
@@ -138,7 +140,9 @@ def labelled() -> Job:
     import xarray as xr
 
     x = draw("paper", 0).x
-    coords = [(name, [f"{name}{k}" for k in range(n)]) for name, n in zip("abc", x.shape, strict=True)]
+    coords = [
+        (name, [f"{name}{k}" for k in range(n)]) for name, n in zip("abc", x.shape, strict=True)
+    ]
     return Job(partial(fm.tucker, xr.DataArray(x, coords), RANKS), unexplained)
 
 

@@ -103,4 +103,6 @@ def observe(
             "x is all zero after centring, so there is nothing to fit. It is constant across "
             "the centred modes: centre across another, or none."
         )
-    return Observed(cells, check_total(total, cells), labels, data.gaps, steps, data.unobserved, peak)
+    return Observed(
+        cells, check_total(total, cells), labels, data.gaps, steps, data.unobserved, peak
+    )

@@ -124,5 +124,3 @@ def read_tables(tables: Any) -> Tables:
         for k in range(values.shape[2])
     ]
     return Tables(sheets, labels.only(2) if labels.names else Labels((len(sheets),), (title,)))
-
-

@@ -123,8 +123,13 @@ class Kernel:
     def _emit_linked_call(self, context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         shape = context.call_conv.get_function_type(signature.return_type, signature.args)
         callee = cgutils.get_or_insert_function(builder.module, shape, self.symbol)
-        if not _holds_arrays(signature.return_type):  # Then no view of an argument outlives the call.
-            arguments = [_lent(context, builder, *pair) for pair in zip(signature.args, arguments, strict=True)]
+        if not _holds_arrays(
+            signature.return_type
+        ):  # Then no view of an argument outlives the call.
+            arguments = [
+                _lent(context, builder, *pair)
+                for pair in zip(signature.args, arguments, strict=True)
+            ]
         return _emit_call(context, builder, callee, signature, arguments)
 
 

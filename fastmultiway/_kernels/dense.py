@@ -85,7 +85,10 @@ def _sweep(x: Tensor, work: Workspace, previous: Vector, momentum: float) -> tup
 def _distance(work: Workspace, others: Vector) -> float:
     total = 0.0
     for mode in range(work.modes.size):
-        ours, theirs = factor_of(work.factors, work.modes, mode), factor_of(others, work.modes, mode)
+        ours, theirs = (
+            factor_of(work.factors, work.modes, mode),
+            factor_of(others, work.modes, mode),
+        )
         total += ours.shape[1] - squares(cross(ours, theirs))
     return total
 
@@ -129,7 +132,9 @@ def advance(
             tolerance = max(tolerance, min(1e4 * tolerance, 1e-8))
         quiet = left <= tolerance * sse + 4e-15 * total
         progress.quiet = progress.quiet + 1 if quiet else 0
-        progress.streak = 0 if gain < 0.0 or fast or progress.sweeps <= gappy else progress.streak + 1
+        progress.streak = (
+            0 if gain < 0.0 or fast or progress.sweeps <= gappy else progress.streak + 1
+        )
         progress.sse, progress.fitted_gaps, progress.gain = sse, fitted_gaps, size
         progress.sweeps += 1
         # Components too small to show in the sum of squares need the second quiet sweep.

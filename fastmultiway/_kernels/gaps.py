@@ -49,7 +49,12 @@ def clear_gaps(source: ConstVector, cells: Vector, places: Integers) -> tuple[in
 
 @routine
 def _fill(
-    x: Tensor, gaps: Gaps, model: ConstVector, start: int, first: int, steps: tuple[float, float, float]
+    x: Tensor,
+    gaps: Gaps,
+    model: ConstVector,
+    start: int,
+    first: int,
+    steps: tuple[float, float, float],
 ) -> tuple[int, float, float, float]:
     """Fill the gaps from number ``first`` on that lie in a block of the model."""
     (places, targets, peak), (keep, relaxation, momentum) = gaps, steps

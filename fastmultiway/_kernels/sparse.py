@@ -161,7 +161,9 @@ def _settle(x: Tensor, work: Workspace, model: Model, state: Sweeps) -> None:
         if penalty.kind == LOADINGS and penalty.count > 0:
             y = _scaled_projection(x, work, mode, state.unit)
             a, h = factor_of(model.loadings, work.modes, mode), atoms_of(model, work.modes, mode)
-            dictionary_step(y, new_vector(0), a, h, model.thresholds[mode], penalty, False, 1e-12, 0)
+            dictionary_step(
+                y, new_vector(0), a, h, model.thresholds[mode], penalty, False, 1e-12, 0
+            )
 
 
 @kernel

@@ -87,7 +87,9 @@ def advance_axes(
                     thresholds[k] = cutoff(new[k], counts[k])
                 for j in range(size):
                     held = counts[k] == HOLD_ZEROS and theta[k, j] == 0.0
-                    new[k, j] = 0.0 if held else soft_threshold(new[k, j], thresholds[k]) / (1.0 + l2)
+                    new[k, j] = (
+                        0.0 if held else soft_threshold(new[k, j], thresholds[k]) / (1.0 + l2)
+                    )
         agreement = change = 0.0
         for k in range(n_axes):
             moved, length = 0.0, 1e-300

@@ -91,5 +91,3 @@ def subspace_step(
         for r in range(rank):
             a[i, r] = shrink * scores[i, r]
     return threshold
-
-

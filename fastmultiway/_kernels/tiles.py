@@ -138,7 +138,9 @@ def run_tiles(typing_context: Any, size: Any, a: Any, b: Any, c: Any, ahead: Any
         # A key's digits, in base 16, are the width in vectors (0 for less than one) and the rows.
         covering = builder.udiv(builder.add(job.columns, _INT(LANES - 1)), _INT(LANES))
         partial = builder.icmp_signed("<", job.columns, _INT(LANES))
-        key = builder.add(builder.mul(builder.select(partial, _INT(0), covering), _INT(16)), job.rows)
+        key = builder.add(
+            builder.mul(builder.select(partial, _INT(0), covering), _INT(16)), job.rows
+        )
         done = builder.append_basic_block("done")
         switch = builder.switch(key, done)
         for vectors, most in enumerate((MAX_ROWS[0], *MAX_ROWS)):

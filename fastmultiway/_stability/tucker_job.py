@@ -49,7 +49,9 @@ class TuckerJob(NamedTuple):
 
     def _fit(self, fitter: SparseFitter, cells: Array, raw: Array, weights: Array) -> Draws:
         problem, data, count = self.problem, self.problem.data, len(weights)
-        center, scale = (np.array(m, np.int64) for m in (data.preprocessing.center, data.preprocessing.scale))
+        center, scale = (
+            np.array(m, np.int64) for m in (data.preprocessing.center, data.preprocessing.scale)
+        )
         imputed = imputed_by(problem.dense, data)
         source = Source(cells, center, scale, fitter.gaps, imputed)
         reference = np.concatenate([f.ravel() for f in self.reference if f is not None])

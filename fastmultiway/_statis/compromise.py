@@ -99,7 +99,11 @@ def _block_lanczos(gram: Array, count: int) -> tuple[Array, Array] | None:
             values, turn = values[: -count - 1 : -1], turn[:, : -count - 1 : -1]
             vectors = basis.T @ turn
             if np.abs(images.T @ turn - vectors * values).max() < 1e-14 * values[0]:
-                return (values, vectors) if np.allclose(vectors.T @ vectors, np.eye(count), 0, 1e-12) else None
+                return (
+                    (values, vectors)
+                    if np.allclose(vectors.T @ vectors, np.eye(count), 0, 1e-12)
+                    else None
+                )
     return None
 
 

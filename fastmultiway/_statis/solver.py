@@ -145,7 +145,9 @@ class AxesProblem:
         if axes.converged or axes.n_iter == settings.max_iter:
             return axes
         rest = settings._replace(max_iter=settings.max_iter - axes.n_iter)
-        held = self._descend(np.zeros(len(counts)), np.full_like(counts, HOLD_ZEROS), rest, axes.theta)
+        held = self._descend(
+            np.zeros(len(counts)), np.full_like(counts, HOLD_ZEROS), rest, axes.theta
+        )
         return held._replace(thresholds=axes.thresholds, n_iter=axes.n_iter + held.n_iter)
 
     def solve(

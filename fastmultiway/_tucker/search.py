@@ -55,7 +55,9 @@ class DenseFitter(Fitter):
     def start_from(self, factors: Factors, seed: int) -> None:
         """Use the leading columns of these factors, and random ones where they have too few."""
         kept = np.zeros(len(self.ranks), np.int64)
-        for mode, own in enumerate(self.split(self.work.factors)[: len(factors)] if factors else ()):
+        for mode, own in enumerate(
+            self.split(self.work.factors)[: len(factors)] if factors else ()
+        ):
             if own is not None and (given := factors[mode]) is not None:
                 kept[mode] = count = min(given.shape[1], own.shape[1])
                 own[:, :count] = given[:, :count]

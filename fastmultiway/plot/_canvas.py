@@ -46,7 +46,12 @@ def say(ax: Any, message: str) -> Any:
 
 
 def heat_map(
-    ax: Any, cells: Array, rows: Sequence[Any] | Array, columns: Sequence[Any] | Array, unit: str, shares: bool = False
+    ax: Any,
+    cells: Array,
+    rows: Sequence[Any] | Array,
+    columns: Sequence[Any] | Array,
+    unit: str,
+    shares: bool = False,
 ) -> Any:
     """Shares, or signed values on a scale that is grey in the middle, so only zero is blank."""
     if not cells.size:

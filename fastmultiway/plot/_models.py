@@ -51,7 +51,9 @@ def loadings(result: Any, other: Any = None, *, mode: Mode = 0, ax: Any = None) 
     """
     cells, rows, kind = _factor(result, mode)
     columns = [str(r + 1) for r in range(cells.shape[1])]
-    heading = "Axis" if isinstance(held_by(result, TuckerFit, StatisFit), StatisFit) else "Component"
+    heading = (
+        "Axis" if isinstance(held_by(result, TuckerFit, StatisFit), StatisFit) else "Component"
+    )
     if other is not None:
         second, own, other_kind = _factor(other, mode)
         order = positions(rows.rows(0), own.rows(0), "other")

@@ -79,7 +79,14 @@ def _panels(result: Any) -> list[Panel]:
         case SparseStatisPath():
             return [path, by_size, loadings]
         case StatisStability():
-            return [frequencies, support_sizes, jaccard_histogram, loadings, loading_frequencies, intervals]
+            return [
+                frequencies,
+                support_sizes,
+                jaccard_histogram,
+                loadings,
+                loading_frequencies,
+                intervals,
+            ]
         case SupportStability():
             return [frequencies, support_sizes, jaccard_histogram, jaccard_matrix]
         case TuckerSimulation() | TablesSimulation():

@@ -62,7 +62,9 @@ def _legend_above(ax: Any, handles: list[Any]) -> None:
     )  # fmt: skip
 
 
-def frequencies(result: Any, *, mode: Mode | None = None, sort: bool = False, ax: Any = None) -> Any:
+def frequencies(
+    result: Any, *, mode: Mode | None = None, sort: bool = False, ax: Any = None
+) -> Any:
     """Each row's inclusion frequency against the threshold. ``sort`` puts the highest first."""
     metrics = _metrics(result, mode)
     order = np.argsort(-metrics.frequency * checks.flag(sort, "sort"), kind="stable")
