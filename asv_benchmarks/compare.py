@@ -4,6 +4,8 @@ Run it as ``python -m asv_benchmarks.compare`` on a quiet machine. Given words, 
 rows whose names hold one of them, and only prints.
 """
 
+import contextlib
+import io
 import math
 import platform
 import sys
@@ -22,6 +24,7 @@ from matplotlib.figure import Figure
 
 from . import peers
 from .benchmarks.workloads import JOBS, TENSORS, normal
+from .process import process_costs
 from .report import DOCS, rewrite, table
 
 _ONE_START = dict(zip(TENSORS, (20, 8, 8, 8, 6, 6), strict=True))
@@ -71,7 +74,8 @@ def race(name: str) -> Outcome:
     """Both sides take turns, so that a slow spell of the machine hits both."""
     job = JOBS[name]()
     loss, rivals = job.loss(job.run()), RACES[name][0](job)
-    peer = min(rivals, key=lambda key: best_time(rivals[key].run))
+    with contextlib.redirect_stdout(io.StringIO()):  # pyttb prints as it starts.
+        peer = min(rivals, key=lambda key: best_time(rivals[key].run))
     run = rivals[peer].run
     ours, theirs = np.min([(best_time(job.run), best_time(run)) for _ in range(_ROUNDS)], 0)
     their_loss = rivals[peer].loss(run())
@@ -150,6 +154,7 @@ def main(words: list[str]) -> None:
         header = ["Job", "Ours, ms", "Fastest peer", "Peer, ms", "Ratio", "Target", "Excess loss"]
         rewrite("performance.md", "peers", f"{machine()}\n\n{table(header, rows)}")
         rewrite("performance.md", "hardware", hardware_shares(outcomes))
+        rewrite("performance.md", "process", process_costs())
         chart(outcomes, DOCS / "figures" / "speed.png")
 
 

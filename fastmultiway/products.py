@@ -15,7 +15,7 @@ from ._tucker.algebra import contracted, project_on
 
 
 def unfold(x: Any, mode: Mode) -> Array:
-    """The matrix with a row for each index of a mode. Along its columns, earlier modes vary fastest.
+    """The matrix with a row for each index of a mode. Earlier modes vary fastest in each row.
 
     Parameters
     ----------

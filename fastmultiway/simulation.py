@@ -17,7 +17,7 @@ from ._tucker.ranks import read_ranks
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TuckerSimulation(Result):
-    """A simulated tensor ``x``, and the ``signal``, ``core``, ``factors`` and ``supports`` in it."""
+    """A simulated tensor ``x``, with its ``signal``, ``core``, ``factors`` and ``supports``."""
 
     x: Array
     signal: Array
@@ -214,4 +214,4 @@ def simulate_tables(
         scores *= spread * random.uniform(0.8, 1.2, n_components)
         tables.append(_noisy(contracted(scores, loadings.T, 1), noise_sd, missing, random))
     axes = loadings / np.linalg.norm(loadings, axis=0)
-    return TablesSimulation(tuple(tables), axes, loadings.any(1))
+    return TablesSimulation(tuple(tables), axes, np.asarray(loadings.any(1)))

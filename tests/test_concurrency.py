@@ -1,9 +1,11 @@
 """Threads, processes, executors and interrupts."""
 
 import multiprocessing
+import os
 import sys
 import threading
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from unittest import mock
 
 import joblib
 import numpy as np
@@ -34,7 +36,9 @@ def spread_work(**where):
 @pytest.fixture(scope="module")
 def client():
     options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(host="127.0.0.1", **options) as cluster, Client(cluster) as client:
+    with mock.patch.dict(os.environ):  # Dask limits threads in its parent's environment too.
+        cluster = LocalCluster(host="127.0.0.1", **options)
+    with cluster, Client(cluster) as client:
         yield client
 
 
@@ -66,7 +70,8 @@ def test_a_killed_dask_worker_loses_nothing(client, tmp_path):
             return executor.submit(jobs.die_once, tmp_path / "died", function, *arguments)
 
     executor, expected = client.get_executor(), fm.tucker_stability(X, RANKS, rng=0)
-    assert_identical(fm.tucker_stability(X, RANKS, rng=0, executor=Deadly()), expected)
+    with mock.patch.dict(os.environ):
+        assert_identical(fm.tucker_stability(X, RANKS, rng=0, executor=Deadly()), expected)
     assert (tmp_path / "died").exists()
 
 
@@ -107,6 +112,7 @@ def test_every_layer_and_start_method(layer):
         cwd=ROOT,
         NUMBA_THREADING_LAYER=layer,
         NUMBA_NUM_THREADS="3",
+        OMP_NUM_THREADS="3",
         LD_LIBRARY_PATH=f"{sys.prefix}/lib",  # Where the tbb wheel puts its library.
     )
     if "not installed" in printed:
@@ -132,7 +138,8 @@ def test_ctrl_c_stops_long_calls():
         import os, signal, threading
         signal.signal(signal.SIGINT, signal.default_int_handler)
         fm.precompile()
-        noise, x = np.random.default_rng(0).normal(size=(90, 90, 90)), fm.simulate_tucker((99, 99, 99), 4, rng=0).x
+        noise = np.random.default_rng(0).normal(size=(90, 90, 90))
+        x = fm.simulate_tucker((99, 99, 99), 4, rng=0).x
         for call in (
             lambda: fm.tucker(noise, 30, n_starts=100_000),
             lambda: fm.select_ranks(noise, 25, n_starts=1000),

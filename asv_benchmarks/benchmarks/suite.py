@@ -6,7 +6,7 @@ import fastmultiway as fm
 
 from .workloads import JOBS, RANKS, draw, normal
 
-_MAIN_JOB = """
+MAIN_JOB = """
 import fastmultiway as fm
 x = fm.simulate_tucker((50, 30, 10), (5, 4, 3), active=0.6, rng=0).x
 fm.tucker_stability(x, (5, 4, 3), center=0, rng=0)
@@ -71,7 +71,7 @@ class FirstCall:
         fm.precompile()
 
     def timeraw_warm_cache(self) -> str:
-        return _MAIN_JOB
+        return MAIN_JOB
 
     def timeraw_empty_cache(self) -> tuple[str, str]:
         empty = (
@@ -79,4 +79,4 @@ class FirstCall:
             "globals()['folder'] = tempfile.TemporaryDirectory()\n"
             "os.environ['NUMBA_CACHE_DIR'] = folder.name"
         )
-        return _MAIN_JOB, empty
+        return MAIN_JOB, empty

@@ -83,9 +83,9 @@ def read_numbers(column: Any, where: str, place: Callable[[int], str]) -> Array:
     if None in numbers:
         bad = numbers.index(None)
         raise ValueError(
-            f"{where} holds {mention([values[bad]])} at {place(int(np.argmax(codes == bad)))}, which "
-            "is not a number. Correct it, or leave it blank if it is missing. If the column is "
-            "no measurement, drop it or make it the index."
+            f"{where} holds {mention([values[bad]])} at {place(int(np.argmax(codes == bad)))}, "
+            "which is not a number. Correct it, or leave it blank if it is missing. If the column "
+            "is no measurement, drop it or make it the index."
         )
     return np.array([*numbers, np.nan], np.float64)[codes]
 

@@ -58,7 +58,7 @@ def _unobserved_rows(values: Array, n_gaps: int) -> tuple[Array, ...]:
     for mode, size in enumerate(values.shape):
         slices = values.swapaxes(0, mode)
         # A glance at one fibre of each slice rules most of them out.
-        glance = np.isnan(slices[(slice(None), *[0] * (values.ndim - 2))]).all(1)
+        glance = np.isnan(slices[(slice(None),) + (0,) * (values.ndim - 2)]).all(1)
         rows = np.flatnonzero(glance) if n_gaps * size >= values.size else NO_GAPS
         found.append(rows[[np.isnan(slices[row]).all() for row in rows]] if rows.size else rows)
     return tuple(found)

@@ -11,6 +11,14 @@ from .notices import warn
 from .storage import Record
 
 
+def preprocess_in_place(
+    cells: Array, center: tuple[int, ...], scale: tuple[int, ...], weights: Array, learned: Array
+) -> None:
+    """Any ``weights`` are on the first mode."""
+    shape, across, within = (np.array(modes, np.int64) for modes in (cells.shape, center, scale))
+    preprocess(cells.reshape(-1), shape, across, within, weights, 0, learned)
+
+
 def _fill_by_main_effects(means: Array, unknown: Array) -> None:
     """Estimate the mean of a fibre with no observed cell from the means around it."""
     seen = ~unknown
@@ -44,15 +52,14 @@ class Preprocessing(Record):
         shapes += [tuple(n if k == m else 1 for k, n in enumerate(cells.shape)) for m in scale]
         sizes = [cells.size // cells.shape[m] for m in center] + [cells.shape[m] for m in scale]
         learned = np.empty(sum(sizes))
-        steps = (np.array(modes, np.int64) for modes in (cells.shape, center, scale))
-        preprocess(cells.reshape(-1), *steps, NOTHING, 0, learned)
+        preprocess_in_place(cells, center, scale, NOTHING, learned)
         parts, at = [], 0
         for shape, size in zip(shapes, sizes, strict=True):
             parts.append(learned[at : at + size].reshape(shape))
             at += size
         for mode, means in zip(center, parts, strict=False):
             if not means.all():  # The kernel leaves 0 for a fibre that it never saw.
-                unknown = np.isnan(cells).all(mode, keepdims=True)
+                unknown = np.asarray(np.isnan(cells).all(mode, keepdims=True))
                 if unknown.any() and not unknown.all():
                     _fill_by_main_effects(means, unknown)
         return cls(center, scale, tuple(parts[: len(center)]), tuple(parts[len(center) :]))

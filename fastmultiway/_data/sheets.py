@@ -43,8 +43,8 @@ def _names_rows(column: Any) -> bool:
             and (values == values.round()).all()
             and len(np.unique(values)) == len(values)
         )
-    values = [value for value in column.drop_nulls().to_list() if str(value).strip()]
-    return len(set(values)) == len(values) > 1 and all(parse_number(v) is None for v in values)
+    texts = [value for value in column.drop_nulls().to_list() if str(value).strip()]
+    return len(set(texts)) == len(texts) > 1 and all(parse_number(t) is None for t in texts)
 
 
 def _refuse_counters(values: Array, columns: Array, where: str) -> None:

@@ -63,7 +63,7 @@ class Tables(NamedTuple):
     def with_shared_rows(self) -> "Tables":
         sheets, labelled = list(self.sheets), [s.rows for s in self.sheets if s.rows is not None]
         if not labelled:  # Rows match by position, once the blank ones that are no data are gone.
-            filled = [~np.isnan(sheet.values).all(1) for sheet in sheets]
+            filled: list[Any] = [~np.isnan(sheet.values).all(1) for sheet in sheets]
             if len(set(map(len, filled))) == 1:
                 filled = [np.any(filled, axis=0)] * len(sheets)
             if any(rows.any() and not rows.all() for rows in filled):
@@ -113,8 +113,8 @@ def read_tables(tables: Any) -> Tables:
         return _read_each(None, tables, title)
     if getattr(tables, "ndim", None) != 3:
         raise TypeError(
-            "tables must be a sequence or mapping of tables, a pandas groupby, or a three-way array "
-            f"whose last mode indexes the tables, not {type(tables).__name__} of shape "
+            "tables must be a sequence or mapping of tables, a pandas groupby, or a three-way "
+            f"array whose last mode indexes the tables, not {type(tables).__name__} of shape "
             f"{getattr(tables, 'shape', '?')}. For a Polars frame, use partition_by(as_dict=True)."
         )
     values, labels = read_array(tables, "tables")

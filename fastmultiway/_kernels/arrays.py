@@ -12,7 +12,7 @@ from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
 from numpy.typing import NDArray
 
-from .compiler import routine
+from .compiler import inline, routine
 
 Vector = Annotated[NDArray[np.float64], types.Array(types.float64, 1, "C")]
 Matrix = Annotated[NDArray[np.float64], types.Array(types.float64, 2, "C")]
@@ -85,6 +85,12 @@ def pointer(typing_context: Any, location: Any, dtype: Any) -> Any:
         return builder.inttoptr(values[0], context.get_value_type(result))
 
     return result(types.int64, dtype), emit
+
+
+@inline
+def as_int(index: Any) -> int:
+    """Signed, as signatures want. ``prange`` counts without a sign."""
+    return np.int64(index)  # type: ignore[return-value]
 
 
 @routine

@@ -11,7 +11,7 @@ from numba import prange, types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from .arrays import ConstVector, Matrix, Vector, new_integers
+from .arrays import ConstVector, Matrix, Vector, as_int, new_integers
 from .compiler import kernel, parallel_kernel, routine
 
 Words = Annotated[NDArray[np.int64], types.Array(types.int64, 2, "C")]
@@ -84,6 +84,6 @@ def compare_bands_in_parallel(
 ) -> None:
     for turn in prange(last - first):
         # Later bands cost more, so alternate between the ends to give threads equal shares.
-        step = np.int64(turn)
+        step = as_int(turn)
         band = first + step // 2 if step % 2 == 0 else last - 1 - step // 2
         compare_bands(words, sizes, repeats, matrix, sums, band, band + 1)

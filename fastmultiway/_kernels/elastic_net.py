@@ -2,7 +2,6 @@
 
 import math
 
-import numpy as np
 from numba import prange
 
 from .arrays import (
@@ -10,6 +9,7 @@ from .arrays import (
     ConstVector,
     Matrix,
     Vector,
+    as_int,
     assign,
     copy,
     fill,
@@ -174,6 +174,6 @@ def solve_in_parallel(
     threshold, l2 = penalties
     unsolved = 0
     for block in prange(first, last):
-        at = np.int64(block)
+        at = as_int(block)
         unsolved += solve_range(gram, rhs, out, (threshold, l2), budget, at, at + 1)
     return unsolved

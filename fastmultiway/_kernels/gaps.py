@@ -9,6 +9,7 @@ from .arrays import (
     ConstVector,
     Integers,
     Vector,
+    as_int,
     flat,
     matrix_at,
     new_matrix,
@@ -42,7 +43,7 @@ def clear_gaps(source: ConstVector, cells: Vector, places: Integers) -> tuple[in
         bits = 0  # Integers order as magnitudes do, and their maximum vectorises.
         for i in range(given.size):
             copied[i] = value = given[i] if given[i] == given[i] else 0.0
-            bits = max(bits, np.float64(abs(value)).view(np.int64))
+            bits = max(bits, int(np.float64(abs(value)).view(np.int64)))
         peak = max(peak, np.int64(bits).view(np.float64))
     return count, peak
 
@@ -75,7 +76,7 @@ def _fill(
         target += relaxation * (target - old)
         cells[place], targets[k] = target + momentum * (target - targets[k]), target
         k += np.uint64(1)
-    return np.int64(k), fitted, surplus, distance
+    return as_int(k), fitted, surplus, distance
 
 
 @kernel

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import prange
 
-from .arrays import ConstIntegers, ConstMatrix, Vector, address, new_vector, pointer
+from .arrays import ConstIntegers, ConstMatrix, Vector, address, as_int, new_vector, pointer
 from .compiler import call_address, inline, kernel, parallel_kernel, routine
 from .lanes import LANES
 from .matmul import gemm
@@ -119,7 +119,7 @@ def product_in_parallel(job: Product) -> None:
     source, itemsize, before, size, after, matrix, rank, out, height, width, n_blocks = job
     for block in prange(n_blocks):
         part = Product(source, itemsize, before, size, after, matrix, rank, out, height, width, 0)
-        _run_blocks(part, np.int64(block), np.int64(block) + 1)
+        _run_blocks(part, as_int(block), as_int(block) + 1)
 
 
 @kernel
@@ -190,5 +190,5 @@ def total_squares(source: int, itemsize: int, size: int) -> float:
 def total_squares_in_parallel(source: int, itemsize: int, size: int) -> float:
     sums = new_vector((size + _BLOCK_CELLS - 1) // _BLOCK_CELLS)
     for block in prange(sums.size):
-        sums[block] = _block_squares(source, itemsize, size, np.int64(block))
+        sums[block] = _block_squares(source, itemsize, size, as_int(block))
     return _add_up(sums)

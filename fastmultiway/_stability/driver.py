@@ -104,6 +104,9 @@ class Stability(Result):
                 "selects nothing in them. The model may have too many."
             )
 
+    def _brief(self) -> str:
+        return f"{self.n_resamples} {self.resampling} resamples"
+
     def _facts(self) -> dict[str, str]:
         return {
             "Resamples": f"{self.n_resamples} ({self.resampling})",

@@ -25,9 +25,7 @@ def as_booleans(values: Any, name: str) -> Array:
 def read_supports(supports: Any) -> Array:
     booleans = as_booleans(supports, "supports")
     if booleans.ndim != 2 or booleans.size == 0:
-        raise ValueError(
-            f"supports must be a matrix with a row for each resample, not of shape {booleans.shape}."
-        )
+        raise ValueError(f"supports must have a row for each resample, not shape {booleans.shape}.")
     whole(len(booleans), "The number of supports", 1, MAX_RESAMPLES)
     within_limit(booleans.shape, "supports", "Use fewer.")
     return booleans

@@ -72,7 +72,8 @@ class Design(NamedTuple):
         layer_of_unit[units] = layers
         if (split := np.unique(units[layer_of_unit[units] != layers])).size:
             raise ValueError(
-                f"Each of the groups must lie within one stratum, but {mention(names[u] for u in split)} do not."
+                f"Each of the groups must lie within one stratum, but "
+                f"{mention(names[u] for u in split)} do not."
             )
         members = np.split(
             np.argsort(layer_of_unit, kind="stable"), np.cumsum(np.bincount(layer_of_unit))[:-1]
@@ -80,7 +81,7 @@ class Design(NamedTuple):
         lonely = [k for k, member in enumerate(members) if len(member) < 2]
         if scheme in WEIGHTING and len(lonely) == len(members):
             raise ValueError(
-                "There is nothing to resample: it takes two or more rows, or groups, within a stratum."
+                "There is nothing to resample: it takes two rows, or groups, within a stratum."
             )
         if scheme == "pairs" and lonely:
             raise ValueError(
@@ -103,8 +104,8 @@ class Design(NamedTuple):
                     count, size
                 )
             elif self.scheme == "bayesian":
-                draws = rng.standard_exponential((count, size))
-                weights[:, units] = draws / np.average(draws, 1, rows_in[units], keepdims=True)
+                shares = rng.standard_exponential((count, size))
+                weights[:, units] = shares / np.average(shares, 1, rows_in[units], keepdims=True)
             else:
                 places = rng.permuted(np.tile(np.arange(size), (count // 2, 1)), axis=1)
                 weights[0::2, units] = places < size // 2

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._data.checks import Array
-from .._kernels.preprocess import preprocess
+from .._data.preprocessing import preprocess_in_place
 from .._kernels.resample import DEGENERATE, UNCONVERGED
 from .._kernels.rotation import align
 from .._runtime.threads import serial_blas
@@ -44,8 +44,7 @@ class StatisJob(NamedTuple):
         """A resampled table, preprocessed afresh, with the root of each row's weight in it."""
         study, drawn = self.fit.study, weights > 0.0
         cells, weights = table[drawn], weights[drawn]
-        steps = (np.array(modes, np.int64) for modes in (cells.shape, [0], [1] * study.scale))
-        preprocess(cells.reshape(-1), *steps, weights, 0, np.empty(2 * cells.shape[1]))
+        preprocess_in_place(cells, (0,), (1,) * study.scale, weights, np.empty(2 * cells.shape[1]))
         cells *= np.sqrt(weights / weights.sum())[:, None]
         return cells * study.mass_scales if study.scale and study.mass_scales is not None else cells
 

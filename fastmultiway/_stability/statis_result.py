@@ -73,7 +73,7 @@ class StatisStability(Stability):
             )
         if len(shares) < count:
             raise ValueError(
-                f"The {stable.sum()} stable variables cannot carry {count} axes. Lower the threshold."
+                f"The {stable.sum()} stable variables cannot carry {count} axes. Lower threshold."
             )
         padded = np.zeros_like(self.fit.axes)
         padded[stable] = axes
@@ -89,7 +89,7 @@ class StatisStability(Stability):
         )
 
     def _brief(self) -> str:
-        return f"{self.n_resamples} {self.resampling} resamples, stable={self.variables.ssi} of {len(self.fit.axes)}"
+        return f"{super()._brief()}, stable={self.variables.ssi} of {len(self.fit.axes)}"
 
     def _report(self) -> Report:
         model = f"{self.fit.axes.shape[1]} axes, explaining {percent(self.fit.explained.sum())}"

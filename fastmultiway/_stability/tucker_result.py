@@ -98,8 +98,8 @@ class TuckerStability(Stability):
         loadings = self._aligned(mode)
         if not self.has_intervals(mode):
             raise ValueError(
-                f"Resampling the rows of {self.fit.labels.phrase(self.mode)} gives no intervals for "
-                'them. Use resampling="residual" or "parametric".'
+                f"Resampling the rows of {self.fit.labels.phrase(self.mode)} gives no intervals "
+                'for them. Use resampling="residual" or "parametric".'
             )
         return percentiles(loadings, level)
 
@@ -127,9 +127,7 @@ class TuckerStability(Stability):
         data = observe(*read_like(x, fit.labels, "x"), steps.center, steps.scale)
         solution = _fit_on_rows(data, fit, [metrics.stable for metrics in self.modes])
         if solution.core.shape != fit.ranks:
-            warn(
-                f"Too few rows are stable for ranks {fit.ranks}, so they became {solution.core.shape}."
-            )
+            warn(f"Too few rows are stable, so ranks {fit.ranks} became {solution.core.shape}.")
         if not solution.converged:
             warn(unconverged_message(MAX_ITER), ConvergenceWarning)
         return SparseTuckerFit.of(
@@ -140,7 +138,7 @@ class TuckerStability(Stability):
 
     def _brief(self) -> str:
         stable = tuple(metrics.ssi for metrics in self.modes)
-        return f"{self.n_resamples} {self.resampling} resamples, stable={stable} of {self.fit.labels.shape}"
+        return f"{super()._brief()}, stable={stable} of {self.fit.labels.shape}"
 
     def _report(self) -> Report:
         labels = self.fit.labels

@@ -4,6 +4,7 @@ STATIS and STATIS-dual differ only in their blocks B, whose cross-products ``Báµ
 Callers hold BLAS to one thread.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -49,7 +50,7 @@ def weigh(tables: Sequence[Array], divisors: Sequence[float], normalize: bool) -
     )
     # Unit blocks keep fourth powers of the data from overflowing.
     traces, root = np.array([sum_of_squares(table) for table in tables]), np.empty((rows, width))
-    blocks = [root[start:end] for start, end in zip(starts, starts[1:], strict=False)]
+    blocks = [root[start:end] for start, end in itertools.pairwise(starts)]
     for table, trace, block in zip(tables, traces, blocks, strict=True):
         np.multiply(table, 1.0 / math.sqrt(trace), out=block)
     outer = crosses = None

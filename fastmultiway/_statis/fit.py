@@ -207,13 +207,15 @@ class StatisFit(Result):
         )  # fmt: skip
 
     def _brief(self) -> str:
-        return f"{len(self.weights)} tables, axes={self.axes.shape}, explained={self.explained.sum():.4f}"
+        share = self.explained.sum()
+        return f"{len(self.weights)} tables, axes={self.axes.shape}, explained={share:.4f}"
 
     def _report(self) -> Report:
         study, names = self.study, self.labels.rows(0)
         steps = ["centred", *["scaled"] * study.scale, *["normalised"] * study.normalize]
+        shared = "variables" if study.dual else "individuals"
         facts = {
-            "Data": f"{len(self.weights)} tables sharing {len(names)} {'variables' if study.dual else 'individuals'}",
+            "Data": f"{len(self.weights)} tables sharing {len(names)} {shared}",
             "Preprocessing": ", ".join(steps),
             "Imputed cells": f"{self.n_missing:,}",
             "Interstructure": f"{percent(self.interstructure_shares[0])} on its first axis",

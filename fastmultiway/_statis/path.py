@@ -112,12 +112,12 @@ def _follow(posed: SparseStudy, thresholds: Array) -> SparseStatisPath:
     with serial_blas():
         path, best = walk_and_choose(posed.problem, thresholds, posed.settings)
         fits = [posed.result(axes) for axes in path]
-    fields = (
-        np.array([getattr(fit, key) for fit in fits])
+    fields = {
+        key: np.array([getattr(fit, key) for fit in fits])
         for key in ("axes", "explained", "converged", "n_iter")
-    )
-    l1 = np.array([fit.l1[0] for fit in fits])
-    return SparseStatisPath(fits[best], best, l1, *fields, float(posed.problem.shares.sum()))  # type: ignore[call-arg]
+    }
+    l1, dense = np.array([fit.l1[0] for fit in fits]), float(posed.problem.shares.sum())
+    return SparseStatisPath(fits[best], best, l1, dense_explained=dense, **fields)
 
 
 def sparse_statis_dual_path(

@@ -14,7 +14,7 @@ from .._kernels.coordinate_descent import HOLD_ZEROS
 from .._kernels.linalg import cutoff
 from .._kernels.sparse_axes import WorkingSet, advance_axes, pull_on
 from .._runtime.tasks import SLICE_WORK, checkpoint
-from .._tucker.spectrum import signed
+from .._tucker.spectrum import signed, triangle_of
 from .compromise import Compromise, is_wide
 
 SOLVERS = ("auto", "cd", "varpro")
@@ -58,7 +58,7 @@ class AxesProblem:
     def __init__(self, compromise: Compromise, shares: Array, dense: Array) -> None:
         root, outer = compromise.root, compromise.outer
         if not is_wide(root):  # A square root serves as well as the tall one.
-            root, outer = np.linalg.qr(root, mode="r"), None
+            root, outer = triangle_of(root), None
         self.root, self.shares, self.dense = np.ascontiguousarray(root), shares, dense
         self.outer = (self.root @ self.root.T if outer is None else outer) / shares[0]
         self.unit = compromise.size * float(shares[0])  # The leading eigenvalue.
@@ -70,7 +70,7 @@ class AxesProblem:
 
     def adjusted_shares(self, axes: Array) -> Array:
         """What each axis adds to those before it, by QR (Zou, Hastie and Tibshirani)."""
-        return np.square(np.linalg.qr(self.root @ axes, mode="r").diagonal())
+        return np.square(triangle_of(self.root @ axes).diagonal())
 
     def _working_set(self, members: Array, theta: Array, solver: str, counted: bool) -> WorkingSet:
         columns = self.root.take(members, 1)

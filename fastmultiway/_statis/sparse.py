@@ -67,7 +67,7 @@ def _per_axis(option: Any, name: str, count: int) -> list[Any]:
     values = list(option) if checks.is_sequence(option) else [option] * count
     if len(values) != count:
         raise ValueError(
-            f"{name} has {len(values)} entries, but there are {count} axes. Give one, or one for each."
+            f"{name} has {len(values)} entries for {count} axes. Give one, or one for each."
         )
     return values
 
@@ -122,9 +122,10 @@ def find_axes(
 
 def refuse_empty(axes: Axes, problem: AxesProblem) -> None:
     for k in axes.empty:
+        l1, ceiling = 2.0 * problem.unit * np.array([axes.thresholds[k], problem.ceilings()[k]])
         raise ValueError(
-            f"l1={2.0 * problem.unit * axes.thresholds[k]:.4g} empties axis {k + 1}: it keeps no variable. Lower it "
-            f"well below {2.0 * problem.unit * min(problem.ceilings()[k], axes.thresholds[k]):.4g}, or give n_nonzero."
+            f"l1={l1:.4g} empties axis {k + 1}: it keeps no variable. Lower it well below "
+            f"{min(l1, ceiling):.4g}, or give n_nonzero."
         )
 
 

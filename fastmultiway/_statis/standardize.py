@@ -35,7 +35,7 @@ def _signal_rank(eigenvalues: Array, rows: int, columns: int) -> int:
 
 
 def _impute(table: Array, missing: Array) -> None:
-    """Fill the gaps of a standardised table by regularised iterative PCA (Josse and Husson, 2012)."""
+    """Fill a standardised table by regularised iterative PCA (Josse and Husson, 2012)."""
     table[missing] = 0.0
     rows, columns = len(table) - 1, int(table.any(0).sum())
     if min(rows, columns) < 2:

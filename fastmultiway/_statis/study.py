@@ -21,7 +21,7 @@ from .standardize import Standardized, standardize
 def _observed_rows(sheet: Sheet) -> Array | None:
     """Which rows have an observed cell, or None if all do."""
     suspects = np.isnan(sheet.values[:, 0])
-    return ~np.isnan(sheet.values).all(1) if suspects.any() else None
+    return np.asarray(~np.isnan(sheet.values).all(1)) if suspects.any() else None
 
 
 def _refuse_unobserved(sheets: list[Sheet], columns: Labels, what: str) -> None:
@@ -55,7 +55,7 @@ def _mass_scales(masses: Any, variables: Labels) -> Array:
     values = as_matrix(masses, "masses").ravel()
     if len(values) != size or values.min() < 0.0 or not values.any():
         raise ValueError(
-            f"masses must be {size} numbers, one for each variable: none negative, and not all zero."
+            f"masses must be {size} numbers, one for each variable: none negative, not all zero."
         )
     values = values / values.max()
     return np.sqrt(size * values / values.sum())
@@ -104,8 +104,8 @@ class Study(Record):
                     f"masses leave only constant columns in {given.where(k)}. Raise others."
                 )
         return cls(
-            tuple(table.values for table in done), dual, scale, normalize, mass_scales, given.labels,
-            shared, tuple(axis_labels(sheet, *own_axis) for sheet in sheets),
+            tuple(table.values for table in done), dual, scale, normalize, mass_scales,
+            given.labels, shared, tuple(axis_labels(sheet, *own_axis) for sheet in sheets),
             tuple(table.n_missing for table in done), tuple(kept),
         )  # fmt: skip
 

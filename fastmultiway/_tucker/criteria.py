@@ -40,7 +40,8 @@ class FitTable(NamedTuple):
 
     def hull(self) -> tuple[Array, Array]:
         """The models on the lower convex hull of SSE by sum, and the slope after each."""
-        sums, points = self.candidates.sum(1), []
+        sums = self.candidates.sum(1)
+        points: list[int] = []
 
         def slope(a: int, b: int) -> float:
             return float((self.sse[a] - self.sse[b]) / (sums[b] - sums[a]))

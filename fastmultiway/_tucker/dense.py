@@ -14,17 +14,16 @@ from .._kernels.products import PARALLEL_CELLS
 from .._runtime.threads import team
 from .fit import TuckerFit
 from .ranks import Ranks, read_ranks, reduced_only, require_enough_cells
-from .search import Effort, Solution, best_fit
-from .workspace import Factors
+from .search import Effort, best_fit
+from .workspace import Factors, Solution
 
 TOL, MAX_ITER = 1e-12, 10_000
 
 
 def read_effort(n_starts: Any, tol: Any, max_iter: Any, rng: Any, init: Any = "auto") -> Effort:
+    starts = None if isinstance(init, str) else 1
     if not checks.is_auto(n_starts):
         starts = checks.whole(n_starts, 'n_starts, unless "auto",', 1, checks.MAX_STARTS)
-    else:
-        starts = None if isinstance(init, str) else 1
     max_iter = checks.whole(max_iter, "max_iter")
     return Effort(starts, checks.real(tol, "tol"), max_iter, checks.kernel_seed(rng))
 

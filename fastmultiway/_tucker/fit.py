@@ -135,7 +135,7 @@ class TuckerFit(Result):
         if self.reduced[mode] is None and self.ranks[mode] ** 2 > self.core.size:
             raise ValueError(
                 f"{self.labels.phrase(mode).capitalize()} is unreduced, so new rows have no "
-                f"unique scores. Fit it with a rank of {self.core.size // self.ranks[mode]} or less."
+                f"unique scores. Give it a rank of {self.core.size // self.ranks[mode]} or less."
             )
         cells = self.preprocessing.apply(read_like(new, self.labels, "new", mode)[0], mode)
         with serial_blas():

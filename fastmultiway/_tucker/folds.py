@@ -8,7 +8,7 @@ import numpy as np
 from .._data.checks import Array
 from .._data.observed import Observed, observe
 from .algebra import expand
-from .search import Solution
+from .workspace import Solution
 
 N_FOLDS = 5
 

@@ -19,12 +19,12 @@ from .search import (
     ROUGH,
     DenseFitter,
     Effort,
-    Solution,
     best_fit,
     compress,
     explore,
     lift,
 )
+from .workspace import Solution
 
 Grid = dict[Ranks, Solution]
 
@@ -171,7 +171,8 @@ def held_out_errors(
     data: Observed, raw: Array, models: list[Ranks], effort: Effort, fold: int
 ) -> list[float]:
     """One fold's error for every model. Its chain of warm starts never sees the held-out cells."""
-    held, grid = hold_out(data, raw, fold, effort.seed), {}
+    held = hold_out(data, raw, fold, effort.seed)
+    grid: Grid = {}
     effort, errors = effort._replace(tol=max(effort.tol, _CV_TOL)), []
     for ranks in models:
         inner = min((grid[r] for r in _nested(ranks)), key=lambda s: s.sse, default=None)

@@ -14,9 +14,8 @@ from .._runtime.threads import team
 from .algebra import project_on
 from .fit import TuckerFit
 from .ranks import make_feasible, read_ranks
-from .search import Solution
 from .spectrum import decompose, signed
-from .workspace import residual_ss
+from .workspace import Solution, residual_ss
 
 
 def _decompose_modes(

@@ -11,7 +11,8 @@ from .._data import checks
 from .._data.labels import Labels
 from .._data.observed import Observed
 from .ranks import Ranks, degrees_of_freedom
-from .search import Effort, Solution, best_fit
+from .search import Effort, best_fit
+from .workspace import Solution
 
 L2 = 0.02
 _FALSE_ALARM = 0.05

@@ -200,9 +200,9 @@ def sparse_tucker(
     [30, 15, 5]
     """
     problem = pose(
-        *read_array(x), ranks, l1=l1, l2=l2, n_nonzero=n_nonzero, penalty=penalty, refit=refit, center=center,
-        scale=scale, n_starts=n_starts, init=init, tol=tol, max_iter=max_iter, rng=rng,
-        workers=workers,
+        *read_array(x), ranks, l1=l1, l2=l2, n_nonzero=n_nonzero, penalty=penalty, refit=refit,
+        center=center, scale=scale, n_starts=n_starts, init=init, tol=tol, max_iter=max_iter,
+        rng=rng, workers=workers,
     )  # fmt: skip
     outcome = solve(problem, workers)
     warn_of_losses(outcome, problem.ranks)

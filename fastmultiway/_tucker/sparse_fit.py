@@ -45,7 +45,7 @@ class SparseTuckerFit(TuckerFit):
     def supports(self) -> tuple[Array, ...]:
         """Per mode, whether each row has a non-zero loading."""
         pairs = zip(self.reduced, self.labels.shape, strict=True)
-        supports = tuple(np.ones(size, bool) if f is None else f.any(1) for f, size in pairs)
+        supports = tuple(np.full(size, f is None or f.any(1)) for f, size in pairs)
         freeze(*supports)
         return supports
 

@@ -28,8 +28,8 @@ from .algebra import contracted, rows_along, without
 from .penalties import L2, Penalties
 from .ranks import Ranks
 from .scores import RowRule, Scorer
-from .search import Effort, Solution, gap_share
-from .workspace import Fitter
+from .search import Effort
+from .workspace import Fitter, Solution, gap_share
 
 _REFIT_SWEEPS = (30, 300)
 _MERGING = 0.02  # Two columns with a cosine above 0.99.
@@ -98,8 +98,8 @@ class SparseFitter(Fitter):
         core_size = math.prod(self.plan.core_shape)
         for m, penalised in enumerate(penalties.penalised):
             self.model.penalties[m] = (
-                kind if penalised else NONE, 0.5 * penalties.l1[m] * self.unit, penalties.l2[m], 0.0,
-                penalties.counts[m], penalties.quantiles[m], m * core_size,
+                kind if penalised else NONE, 0.5 * penalties.l1[m] * self.unit, penalties.l2[m],
+                0.0, penalties.counts[m], penalties.quantiles[m], m * core_size,
             )  # fmt: skip
 
     def dense_bases(self, dense: Solution) -> Array:

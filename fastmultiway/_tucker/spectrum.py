@@ -4,6 +4,7 @@ Gram matrices are the fast way, but they square the condition number. Where that
 the result, a QR factorisation takes their place. Both read the tensor a slab at a time.
 """
 
+import functools
 from collections.abc import Iterator
 
 import numpy as np
@@ -31,11 +32,16 @@ def _slabs(values: Array, mode: int) -> Iterator[Array]:
             yield np.asarray(rows_along(cells[b : b + height, :, a : a + columns], 1), np.float64)
 
 
+def triangle_of(matrix: Array) -> Array:
+    """The R of a QR factorisation."""
+    return np.asarray(np.linalg.qr(matrix, mode="r"))
+
+
 def _square_root(values: Array, mode: int) -> Array:
     """A square matrix with the left singular vectors and values of a wide unfolding."""
     root = np.empty((0, values.shape[mode]))
     for slab in _slabs(values, mode):
-        root = np.linalg.qr(np.vstack([root, slab.T]), mode="r")
+        root = triangle_of(np.vstack([root, slab.T]))
     return root.T
 
 
@@ -51,7 +57,7 @@ def decompose(values: Array, mode: int, count: int | None, vectors: bool) -> tup
             matrix = np.asarray(rows_along(values, mode), np.float64)
             gram = matrix.T @ matrix
         else:
-            gram = sum(slab @ slab.T for slab in _slabs(values, mode))
+            gram = functools.reduce(np.add, (slab @ slab.T for slab in _slabs(values, mode)))
         squares, basis = np.linalg.eigh(gram) if vectors else (np.linalg.eigvalsh(gram), gram)
         squares, basis = squares[::-1], basis[:, ::-1][:, :count]
         if squares[:count][-1] > _GRAM_CONDITION * squares[0]:

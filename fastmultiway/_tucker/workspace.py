@@ -66,7 +66,7 @@ def _anchor_for(mode: int, shape: Sequence[int], ranks: Ranks) -> int:
 
 @functools.lru_cache(maxsize=1024)
 def plan_for(shape: tuple[int, ...], ranks: Ranks, flipped: bool) -> Plan:
-    """Plan a fit. Fortran order is ``flipped`` storage, swept in the caller's order all the same."""
+    """Plan a fit. Fortran order is ``flipped`` storage, swept in the caller's order."""
     count = len(shape)
     stored = [count - 1 - m if flipped else m for m in range(count)]
     anchors = [_anchor_for(m, shape, ranks) if ranks[m] else -1 for m in range(count)]

@@ -43,7 +43,7 @@ def scree(result: Any, *, by: str = "explained", ax: Any = None) -> Any:
 
 def _tucker_path(steps: SparseTuckerPath, by: str, ax: Any) -> Any:
     first = steps.fits[0]
-    modes = np.flatnonzero(first.penalised)
+    modes = [mode for mode, held in enumerate(first.penalised) if held]
     l1, best = steps.l1[:, modes[0]], steps.best_index
     if by == "size":
         sizes = np.array([[fit.supports[m].mean() for fit in steps.fits] for m in modes])

@@ -47,7 +47,7 @@ def _simulation_panels(sim: TuckerSimulation | TablesSimulation) -> list[Panel]:
         tables = [partial(_truth, f"Table {k}", sim.tables[k], "Variable") for k in range(2)]
         return [partial(_truth, "True axes", sim.axes, "Axis"), *tables]
     panels = [partial(_truth, f"Factor {m}", f, "Component") for m, f in enumerate(sim.factors)]
-    first = sim.x[(..., *[0] * (sim.x.ndim - 2))]
+    first = sim.x.reshape(*sim.x.shape[:2], -1)[..., 0]
     return [*panels, partial(_truth, "First slice of x", first, "Row of mode 1")]
 
 
@@ -71,7 +71,7 @@ def _panels(result: Any) -> list[Panel]:
             at = mode_of(result, None)
             panels: list[Panel] = [frequencies, stable_shares, support_sizes, jaccard_histogram]
             if result.loadings[at] is not None:
-                last = intervals if result.has_intervals(at) else partial(loadings, mode=at)
+                last = partial(intervals if result.has_intervals(at) else loadings, mode=at)
                 panels += [loading_frequencies, last]
             return panels
         case StatisFit():
