@@ -15,9 +15,10 @@ from .benchmarks.suite import MAIN_JOB
 from .report import table
 
 _EXTRA_MEMORY = """
-import re, sys, pathlib, numpy as np, fastmultiway as fm
+import sys, pathlib, numpy as np, fastmultiway as fm
 def peak():
-    return 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
+    status = pathlib.Path("/proc/self/status").read_text()
+    return 1024 * int(status.split("VmHWM:")[1].split()[0])
 fm.tucker(np.random.default_rng(0).normal(size=(60, 60, 60)), 2, n_starts=2, tol=1e-3)
 x = np.load(sys.argv[1], mmap_mode=sys.argv[2] or None)
 x.sum()
