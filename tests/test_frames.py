@@ -64,7 +64,7 @@ def test_messy_wide_tables_are_the_clean_ones(read, mess):
     "frame",
     [
         LONG.astype({"site": pd.CategoricalDtype(list("zlkjihgfedcba")), "value": "Float64"}),
-        LONG.assign(year=pd.to_datetime(LONG.year, format="%Y")),
+        LONG.assign(year=pd.to_datetime(LONG.year.astype(str), format="%Y")),
         LONG.astype(str),
         pl.DataFrame(LONG.to_dict("list")).with_columns(
             pl.col("site").cast(pl.Categorical), year=pl.date("year", 1, 1)

@@ -32,17 +32,14 @@ def _distinct(column: Any) -> tuple[Array, Array]:
         return codes, np.asarray(values)
     if column.dtype.is_float():
         column = column.fill_nan(None)
-    values = column.drop_nulls().unique(maintain_order=True)
-    numbers = list(range(len(values)))
-    codes = column.replace_strict(
-        values.to_list(), numbers, default=None, return_dtype=narwhals.Int64
-    )
-    return (
-        codes.fill_null(-1).to_numpy(),
-        values.to_numpy()
-        if column.dtype.is_numeric() or column.dtype.is_temporal()
-        else as_levels(values.to_list()),
-    )
+    present, codes = column.drop_nulls(), np.full(len(column), -1)
+    values = present.unique(maintain_order=True)
+    if len(values):
+        numbers = list(range(len(values)))
+        numbered = present.replace_strict(values.to_list(), numbers, return_dtype=narwhals.Int64)
+        codes[~column.is_null().to_numpy()] = numbered.to_numpy()
+    plain = column.dtype.is_numeric() or column.dtype.is_temporal()
+    return codes, values.to_numpy() if plain else as_levels(values.to_list())
 
 
 def read_labels(column: Any, where: str) -> tuple[Array, Array]:

@@ -75,7 +75,7 @@ class _Placer(Artist):
         ax: Any = self.axes
         legend = ax.get_legend()
         taken = [legend.get_window_extent(renderer)] if legend else []
-        marks = np.vstack([group.get_offsets() for group in ax.collections])
+        marks = np.vstack([np.asarray(group.get_offsets()) for group in ax.collections])
         marks = ax.transData.transform(marks)
         for name in self.names:
             name.set_visible(True)
