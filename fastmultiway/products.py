@@ -51,6 +51,7 @@ def fold(matrix: Any, mode: int, shape: Any) -> Array:
     Returns
     -------
     ndarray of shape ``shape``
+        As with ``reshape``, it is a view of ``matrix`` where that is possible.
 
     Examples
     --------
@@ -70,7 +71,7 @@ def fold(matrix: Any, mode: int, shape: Any) -> Array:
             f"matrix has shape {values.shape}, but mode {mode} of {shape} unfolds to "
             f"{(size, math.prod(sizes))}."
         )
-    moved = np.array(values, np.float64).reshape(size, *sizes, order="F")
+    moved = np.asarray(values, np.float64).reshape(size, *sizes, order="F")
     return moved.transpose(*range(1, mode + 1), 0, *range(mode + 1, moved.ndim))
 
 

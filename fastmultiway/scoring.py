@@ -10,6 +10,7 @@ from ._data.checks import Array
 from ._kernels.rotation import best_matching
 from ._runtime.threads import serial_blas
 from ._stability.jaccard import as_booleans
+from ._tucker.algebra import contracted
 
 
 class SupportScores(NamedTuple):
@@ -61,16 +62,21 @@ def support_scores(found: Any, truth: Any) -> SupportScores:
     )
 
 
-def _unit_columns(a: Any, b: Any) -> list[Array]:
-    matrices = [as_matrix(a, "a"), as_matrix(b, "b")]
-    if len(matrices[0]) != len(matrices[1]):
-        raise ValueError(
-            f"a has {len(matrices[0])} rows and b has {len(matrices[1])}. They must match."
-        )
-    for k, matrix in enumerate(matrices):
+def _with_lengths(matrix: Any, name: str) -> tuple[Array, Array]:
+    """A matrix whose squares are safe to take, and the lengths of its columns, with 1 for none."""
+    matrix = as_matrix(matrix, name)
+    squares = np.einsum("ij,ij->j", matrix, matrix)
+    if not all(1e-200 < value < 1e200 for value in squares.tolist()):
         matrix = matrix / np.maximum(np.abs(matrix).max(0, initial=0.0), 1e-300)
-        matrices[k] = matrix / np.sqrt(np.maximum(np.einsum("ij,ij->j", matrix, matrix), 1.0))
-    return matrices
+        squares = np.maximum(np.einsum("ij,ij->j", matrix, matrix), 1.0)
+    return matrix, np.sqrt(squares)
+
+
+def _read_pair(a: Any, b: Any) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    first, second = _with_lengths(a, "a"), _with_lengths(b, "b")
+    if len(first[0]) != len(second[0]):
+        raise ValueError(f"a has {len(first[0])} rows and b has {len(second[0])}. They must match.")
+    return first, second
 
 
 def subspace_distance(a: Any, b: Any) -> float:
@@ -95,7 +101,7 @@ def subspace_distance(a: Any, b: Any) -> float:
     0.7071
     """
     with serial_blas():
-        parts = (np.linalg.svd(matrix, full_matrices=False) for matrix in _unit_columns(a, b))
+        parts = (np.linalg.svd(m / lengths, full_matrices=False) for m, lengths in _read_pair(a, b))
         first, second = (u[:, s > 1e-13] for u, s, _ in parts)
         if first.shape != second.shape or not first.size:
             return float(first.shape != second.shape)
@@ -123,9 +129,9 @@ def congruence(a: Any, b: Any, *, match: bool = True) -> Array:
     >>> fm.congruence([[1, 0], [0, 1]], [[0, -2], [3, 0]])
     array([1., 1.])
     """
-    first, second = _unit_columns(a, b)
+    (first, lengths), (second, others) = _read_pair(a, b)
     count = first.shape[1]
     cosines = np.zeros((count, max(count, second.shape[1])))
-    with serial_blas():
-        cosines[:, : second.shape[1]] = np.minimum(np.abs(first.T @ second), 1.0)
+    products = contracted(second, first, 0) / lengths[:, None] / others
+    cosines[:, : len(others)] = np.minimum(np.abs(products), 1.0)
     return cosines[np.arange(count), best_matching(cosines) if match else np.arange(count)]

@@ -67,7 +67,7 @@ def as_matrix(x: Any, name: str) -> Array:
     values = as_floats(x, name)
     if values.ndim not in (1, 2):
         raise ValueError(f"{name} must be a matrix, but it has shape {values.shape}.")
-    if not np.isfinite(values).all():
+    if not math.isfinite(sum_of_squares(values)) and not np.isfinite(values).all():
         raise ValueError(f"{name} holds NaN or infinite values. Pass finite numbers.")
     return np.ascontiguousarray(values[:, None] if values.ndim == 1 else values, np.float64)
 
@@ -117,8 +117,10 @@ def read_like(x: Any, like: Labels, name: str, free: int | None = None) -> tuple
         sizes = ", ".join(map(str, expected))
         raise ValueError(f"{name} has shape {values.shape}, but the fit needs ({sizes}).")
     labels = Labels(values.shape, like.names, tuple(levels))
-    refuse_infinite(values, labels, name)
-    return np.ascontiguousarray(values, np.float64), labels
+    values = np.ascontiguousarray(values, np.float64)
+    if not math.isfinite(sum_of_squares(values)):
+        refuse_infinite(values, labels, name)
+    return values, labels
 
 
 def sum_of_squares(values: Array, parallel: bool = False) -> float:
@@ -128,8 +130,7 @@ def sum_of_squares(values: Array, parallel: bool = False) -> float:
 
 
 def refuse_infinite(values: Array, labels: Labels, name: str = "x") -> None:
-    infinite = np.isinf(values)
-    if infinite.any():
+    if (infinite := np.isinf(values)).any():
         cell = np.unravel_index(np.argmax(infinite), values.shape)
         raise ValueError(
             f"{name} has an infinite value at ({labels.place(cell)}). Replace it by a finite "

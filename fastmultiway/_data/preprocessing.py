@@ -77,8 +77,10 @@ class Preprocessing(Record):
                     )
 
     def apply(self, values: Array, new_rows: int | None = None) -> Array:
-        """Repeat the steps on a copy. New rows of a mode supply their own means and scales."""
-        cells = np.array(values, np.float64, order="C")
+        """Repeat any steps, on a copy. New rows of a mode supply their own means and scales."""
+        cells = np.array(
+            values, np.float64, order="C", copy=bool(self.center or self.scale) or None
+        )
         for mode, means in zip(self.center, self.means, strict=True):
             if new_rows in (None, mode):
                 cells -= means

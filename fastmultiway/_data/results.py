@@ -71,9 +71,12 @@ class Result(Record):
 
     def __post_init__(self) -> None:
         for value in vars(self).values():
-            for member in value if type(value) is tuple else (value,):
-                if type(member) is np.ndarray:
-                    member.setflags(write=False)
+            if type(value) is np.ndarray:
+                value.setflags(False)  # By position, which is several times quicker.
+            elif type(value) is tuple:
+                for member in value:
+                    if type(member) is np.ndarray:
+                        member.setflags(False)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

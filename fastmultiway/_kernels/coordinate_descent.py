@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from .arrays import ConstMatrix, Matrix, Vector, flat, new_matrix, zeros
 from .compiler import inline, kernel, routine
 from .lanes import LANES, add_lanes, choose, load, padded, splat, store
@@ -16,21 +18,32 @@ def soft_threshold(value: float, threshold: float) -> float:
 
 
 @inline
-def _pull(gram: ConstMatrix, rhs: ConstMatrix, coefficients: Matrix, j: int, at: int) -> Any:
-    """What the other coordinates leave of coordinate j's right-hand sides."""
-    pull = load(rhs, j, at)
-    for k in range(j + 1, coefficients.shape[0]):
-        pull -= splat(gram[j, k]) * load(coefficients, k, at)
-    for k in range(j):  # The latest values come last, so that less waits for them.
-        pull -= splat(gram[j, k]) * load(coefficients, k, at)
-    return pull
+def _pulls(gram: ConstMatrix, rhs: ConstMatrix, b: Matrix, j: int, at: int, to: int) -> Any:
+    """What the other coordinates leave of coordinate j's right-hand sides, at two places.
+
+    One chain of sums alone would wait on its own latency.
+    """
+    first, second, k = load(rhs, j, at), load(rhs, j, to), j
+    for _ in range(b.shape[0] - 1):  # The latest values come last, so that less waits for them.
+        k = k + 1 if k + 1 < b.shape[0] else 0
+        first -= splat(gram[j, np.uint64(k)]) * load(b, k, at)
+        second -= splat(gram[j, np.uint64(k)]) * load(b, k, to)
+    return first, second
+
+
+@inline
+def _shrunk(pull: Any, old: Any, threshold: float, inverse: float, hold: bool) -> Any:
+    zero, low, high = splat(0.0), splat(-threshold), splat(threshold)
+    clipped = choose(low, pull, pull, low)
+    new = (pull - choose(clipped, high, clipped, high)) * splat(inverse)
+    return choose(zero, old * old, new, zero) if hold else new
 
 
 @routine
 def _threshold_keeping(gram: ConstMatrix, rhs: ConstMatrix, b: Matrix, j: int, count: int) -> float:
     pulls = new_matrix(1, b.shape[1])
     for at in range(0, b.shape[1], LANES):
-        store(pulls, 0, at, _pull(gram, rhs, b, j, at))
+        store(pulls, 0, at, _pulls(gram, rhs, b, j, at, at)[0])
     return cutoff(flat(pulls), count)
 
 
@@ -53,23 +66,23 @@ def descend(
     ``tolerance``.
     """
     size, problems = coefficients.shape
-    zero = splat(0.0)
+    hold = count == HOLD_ZEROS
     for _ in range(max_passes):
-        moved = zero
+        moved = splat(0.0)
         for j in range(size):
             if count > 0:
                 thresholds[j] = _threshold_keeping(gram, rhs, coefficients, j, count)
-            curvature = gram[j, j] + l2
-            inverse = splat(1.0 / curvature if curvature > 0.0 else 0.0)
-            low, high = splat(-thresholds[j]), splat(thresholds[j])
-            for at in range(0, problems, LANES):
-                old, pull = load(coefficients, j, at), _pull(gram, rhs, coefficients, j, at)
-                clipped = choose(low, pull, pull, low)
-                new = (pull - choose(clipped, high, clipped, high)) * inverse
-                if count == HOLD_ZEROS:
-                    new = choose(zero, old * old, new, zero)
-                store(coefficients, j, at, new)
-                moved += splat(curvature) * (new - old) * (new - old)
+            curvature, threshold = gram[j, j] + l2, thresholds[j]
+            inverse = 1.0 / curvature if curvature > 0.0 else 0.0
+            for at in range(0, problems, 2 * LANES):
+                to = min(at + LANES, problems - LANES)
+                a, b = load(coefficients, j, at), load(coefficients, j, to)
+                pull_a, pull_b = _pulls(gram, rhs, coefficients, j, at, to)
+                new_a = _shrunk(pull_a, a, threshold, inverse, hold)
+                new_b = _shrunk(pull_b, b, threshold, inverse, hold)
+                store(coefficients, j, at, new_a)
+                store(coefficients, j, to, new_b)
+                moved += splat(curvature) * ((new_a - a) * (new_a - a) + (new_b - b) * (new_b - b))
         if add_lanes(moved) <= tolerance * tolerance:
             return True
     return False

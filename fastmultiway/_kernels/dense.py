@@ -8,7 +8,7 @@ from numba import from_dtype
 from .arrays import ConstMatrix, Matrix, Vector, assign, copy, flat, transpose
 from .compiler import kernel, routine
 from .gaps import SHRINKAGE, Gaps, impute
-from .linalg import add_scaled, column_signs, dot, eigh, orthonormalize, scale, squares
+from .linalg import add_scaled, column_signs, dot, eigh, orthonormalize, scale, squares, whiten
 from .matmul import cross, matmul
 from .products import Tensor
 from .projection import (
@@ -52,13 +52,27 @@ def _extrapolate(basis: Matrix, previous: ConstMatrix, momentum: float) -> Matri
 
 
 @routine
-def _sweep(x: Tensor, work: Workspace, previous: Vector, momentum: float) -> tuple[float, float]:
-    """Update every factor once. Return the core's sum of squares before and after."""
+def _contraction(y: ConstMatrix, basis: ConstMatrix) -> float:
+    """A bound on the share of its error that a subspace step leaves, near the optimum."""
+    right = cross(y, basis)
+    root, independence = whiten(cross(right, right))
+    ratio = (squares(y) - squares(right)) * squares(root)  # What is left, over the weakest kept.
+    return min(1.0, ratio * ratio) if independence > 0.0 else 1.0
+
+
+@routine
+def _sweep(
+    x: Tensor, work: Workspace, previous: Vector, momentum: float, bounded: bool
+) -> tuple[float, float, float]:
+    """Update every factor once.
+
+    Returns the core's sum of squares before and after, and if asked the worst `_contraction`.
+    """
     modes, factors, _ = work
     cells = 1.0
     for m in range(modes.size):
         cells *= modes[m].length
-    before = -1.0
+    before, contraction = -1.0, 0.0 if bounded else 1.0
     for k in range(modes.size):
         mode = modes[k].visit
         if modes[mode].rank == 0:
@@ -74,11 +88,13 @@ def _sweep(x: Tensor, work: Workspace, previous: Vector, momentum: float) -> tup
             if gain <= max(0.02 * first_gain, 1e-13 * energy):
                 break
             first_gain = max(first_gain, gain)
+        if contraction < 1.0:
+            contraction = max(contraction, _contraction(y, basis))
         old = factor_of(previous, modes, mode)
         ahead = _extrapolate(basis, old, momentum) if momentum > 0.0 else basis
         assign(flat(old), flat(basis))
         assign(flat(factor), flat(ahead))
-    return before, squares(cross(y, factor))
+    return before, squares(cross(y, factor)), contraction
 
 
 @routine
@@ -112,7 +128,8 @@ def advance(
     for _ in range(sweeps):
         momentum = progress.streak / (progress.streak + 3.0)
         # With gaps only they are extrapolated. Doing so to the factors as well is unstable.
-        before, after = _sweep(x, work, previous, 0.0 if gappy else momentum)
+        bounded = momentum == 0.0 and progress.sweeps > 0
+        before, after, contraction = _sweep(x, work, previous, 0.0 if gappy else momentum, bounded)
         sse, fitted_gaps, distance = total - after, 0.0, 0.0
         shrinkage = SHRINKAGE * min(1.0, max(0.0, progress.sse / total))
         if gappy:
@@ -125,12 +142,12 @@ def advance(
             gain = after - before
         size = max(abs(gain), distance)
         fast = size < (0.2 if gappy else 0.05) * progress.gain and momentum == 0.0
-        # While gains fall fast, the next one can be foreseen, which saves a sweep.
-        left = size * min(1.0, 20.0 * size / progress.gain) if fast else size
-        tolerance = progress.tolerance
-        if gappy and fast:  # Such imputation leaves the loadings within about 1e-6.
-            tolerance = max(tolerance, min(1e4 * tolerance, 1e-8))
-        quiet = left <= tolerance * sse + 4e-15 * total
+        quiet = size <= progress.tolerance * sse + 4e-15 * total
+        if fast and contraction < 0.05:
+            # No slow direction can hide, so the next gain can be foreseen, which saves a sweep.
+            # The forecast runs about a hundred times too high.
+            ahead = size * max(contraction, size / progress.gain * (4.0 if gappy else 1.0))
+            quiet |= ahead <= max(progress.tolerance, min(100.0 * progress.tolerance, 1e-8)) * sse
         progress.quiet = progress.quiet + 1 if quiet else 0
         progress.streak = (
             0 if gain < 0.0 or fast or progress.sweeps <= gappy else progress.streak + 1

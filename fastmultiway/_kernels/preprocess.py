@@ -7,6 +7,27 @@ from .compiler import kernel, routine
 from .products import view_from
 
 
+@routine
+def _observed_sums(values: ConstVector, weights: ConstVector) -> tuple[float, float, float]:
+    """The weighted count, sum and sum of squares of the cells that are not NaN."""
+    count = total = squares = 0.0
+    for i in range(values.size):
+        value, weight = values[i], weights[i] if weights.size else 1.0
+        count += weight if value == value else 0.0
+        total += weight * value if value == value else 0.0
+        squares += weight * value * value if value == value else 0.0
+    return count, total, squares
+
+
+@routine
+def _center_fibre(fibre: Vector, weights: ConstVector) -> float:
+    count, total, _ = _observed_sums(fibre, weights)
+    mean = total / count if count > 0.0 else 0.0
+    for i in range(fibre.size):
+        fibre[i] -= mean
+    return mean
+
+
 @kernel
 def center_across(
     cells: Vector, view: tuple[int, int, int], weights: ConstVector, means: Vector
@@ -18,6 +39,9 @@ def center_across(
     fill(means, 0.0)
     for b in range(before):
         for _ in range(2):  # The second pass removes the rounding error of a large mean.
+            if after == 1:
+                means[b] += _center_fibre(cells[b * size : (b + 1) * size], weights)
+                continue
             fill(flat(work), 0.0)
             for i in range(size):
                 weight, row = weights[i] if weights.size else 1.0, cells[(b * size + i) * after :]
@@ -44,18 +68,24 @@ def mean_squares(
     _, n_weights, period = view_from(shape, weighted)
     uniform = weights.size == 0 or weighted == mode
     run = after if uniform else min(after, period)  # Cells in a row that share a weight.
+    sums, counts = work[0], work[1]
     position = level = 0
     for b in range(before):
+        if after == 1:
+            weight, row = (
+                1.0 if uniform else weights[b * size // period % n_weights],
+                cells[b * size :],
+            )
+            for i in range(size):
+                sums[i] += weight * row[i] * row[i] if row[i] == row[i] else 0.0
+                counts[i] += weight if row[i] == row[i] else 0.0
+            continue
         for i in range(size):
-            for start in range(0, after, run):
-                row, total, count = cells[(b * size + i) * after + start :], 0.0, 0.0
-                for a in range(run):
-                    seen = row[a] == row[a]
-                    total += row[a] * row[a] if seen else 0.0
-                    count += 1.0 if seen else 0.0
+            for start in range((b * size + i) * after, (b * size + i + 1) * after, run):
+                count, _, squares = _observed_sums(cells[start : start + run], weights[:0])
                 weight = 1.0 if uniform else weights[level]
-                work[0, i] += weight * total
-                work[1, i] += weight * count
+                sums[i] += weight * squares
+                counts[i] += weight * count
                 position += run
                 if position == period:
                     position, level = 0, level + 1 if level + 1 < n_weights else 0
@@ -100,7 +130,12 @@ def preprocess(
             inverse[i] = 1.0 / learned[at] if learned[at] > 0.0 else 0.0
             at += 1
         for b in range(before):
+            slab = cells[b * size * after :]
+            if after == 1:
+                for i in range(size):
+                    slab[i] *= inverse[i]
+                continue
             for i in range(size):
-                row = cells[(b * size + i) * after :]
+                row, factor = slab[i * after :], inverse[i]
                 for a in range(after):
-                    row[a] *= inverse[i]
+                    row[a] *= factor

@@ -11,7 +11,7 @@ from numba import prange
 
 from .arrays import ConstIntegers, ConstMatrix, Vector, address, as_int, new_vector, pointer
 from .compiler import call_address, inline, kernel, parallel_kernel, routine
-from .lanes import LANES
+from .lanes import LANES, padded
 from .matmul import gemm
 
 PARALLEL_CELLS = 1 << 17  # Below this, waking threads costs more than they save.
@@ -94,6 +94,28 @@ def _contract_inner(job: Product, index: int, first: int, last: int, stage: int)
         gemm((job.rank, columns, depth), left, right, out, k > 0, depth * stride)
 
 
+@inline
+def _is_thin(job: Product) -> bool:
+    """Whether a slice's few columns would waste more lanes than the matrix's do."""
+    wasteful = 4 * padded(job.after) * job.rank > 5 * job.after * padded(job.rank)
+    return job.itemsize == 8 and job.after > 1 and job.size >= 32 and job.rank <= 64 and wasteful
+
+
+@routine
+def _contract_thin(job: Product, index: int, stage: int) -> None:
+    """The transpose of one slice of the tensor times the matrix, transposed back."""
+    stride, row = 8 * job.after, 8 * job.rank
+    left = (job.source + index * job.size * stride, 8, stride)
+    gemm((job.after, job.rank, job.size), left, (job.matrix, row), (stage, row), False, 0)
+    turned, out = (
+        pointer(stage, np.float64),
+        pointer(job.out + index * job.rank * stride, np.float64),
+    )
+    for r in range(job.rank):
+        for a in range(job.after):
+            out[r * job.after + a] = turned[a * job.rank + r]
+
+
 @routine
 def _run_block(job: Product, block: int, stage: Vector) -> None:
     across = (job.after + job.width - 1) // job.width
@@ -101,6 +123,9 @@ def _run_block(job: Product, block: int, stage: Vector) -> None:
     last = min(job.before, first + job.height)
     if job.after == 1:
         _contract_last(job, first, last, address(stage))
+    elif _is_thin(job):
+        for index in range(first, last):
+            _contract_thin(job, index, address(stage))
     else:
         for index in range(first, last):
             _contract_inner(job, index, column, min(job.after, column + job.width), address(stage))
@@ -108,7 +133,7 @@ def _run_block(job: Product, block: int, stage: Vector) -> None:
 
 @routine
 def _run_blocks(job: Product, first: int, last: int) -> None:
-    stage = new_vector(0 if job.itemsize == 8 else _STAGE_CELLS)
+    stage = new_vector(_STAGE_CELLS if job.itemsize == 4 or _is_thin(job) else 0)
     for block in range(first, last):
         _run_block(job, block, stage)
 

@@ -20,7 +20,7 @@ from .arrays import (
 from .compiler import kernel, routine
 from .dense import to_principal_axes
 from .gaps import Gaps
-from .linalg import dot, squares
+from .linalg import dot, independent_basis, scale, squares, weigh_rows
 from .preprocess import mean_squares, preprocess
 from .products import Tensor
 from .projection import ALL_MODES, Workspace, factor_of, full_shape, project
@@ -37,7 +37,7 @@ from .sparse import (
     begin_stage,
     start_sparse,
 )
-from .sparse_step import LOADINGS, NONE
+from .sparse_step import LOADINGS, NONE, ROWS
 
 UNCONVERGED, DEGENERATE = 1, 2  # Bits of a resample's flags.
 _LOAD, _DENSE, _SELECT, _REFIT = 0, 1, 2, 3
@@ -104,6 +104,32 @@ def _begin_dense(work: Workspace, model: Model, bases: Vector, state: Sweeps) ->
     for mode in range(work.modes.size):
         model.penalties[mode].kind = NONE
     begin_stage(state, SELECT, _DENSE_TOLERANCE)
+
+
+@routine
+def _begin_selection(model: Model, batch: Batch, state: Sweeps, cursor: Cursor) -> None:
+    for mode in range(batch.kinds.size):
+        model.penalties[mode].kind = batch.kinds[mode]
+    begin_stage(state, SELECT, cursor.tolerance)
+    cursor.phase = _SELECT
+
+
+@routine
+def _unshrink_rows(work: Workspace, model: Model, weights: ConstVector, weighted: int) -> None:
+    """Give each selected row back the length that the threshold took. It saves a sweep."""
+    for mode in range(work.modes.size):
+        if model.penalties[mode].kind == ROWS:
+            a, own = (
+                factor_of(model.loadings, work.modes, mode),
+                weights[: weights.size * (mode == weighted)],
+            )
+            for i in range(len(a)):
+                length = math.sqrt(dot(a[i], a[i]))
+                scale(a[i], 1.0 + model.thresholds[mode, 0] / length if length > 0.0 else 0.0)
+            basis = independent_basis(a, own)
+            assign(flat(factor_of(model.bases, work.modes, mode)), flat(basis))
+            assign(flat(factor_of(work.factors, work.modes, mode)), flat(weigh_rows(basis, own)))
+    work.partial[-1] = -1.0
 
 
 @routine
@@ -177,6 +203,10 @@ def advance_resamples(
     ``raw`` has one row of cells for all resamples, or one for each. A resample starts from the
     full data's dense fit, never from its sparse one, whose rotation and support it would inherit.
     """
+    oblique = False
+    for kind in batch.kinds:
+        oblique |= kind == LOADINGS
+    state.carries = oblique
     for _ in range(sweeps):
         index = cursor.resample
         weights = batch.weights[index]
@@ -186,6 +216,8 @@ def advance_resamples(
                 _load(cells, source, full_shape(work.modes), weights, state.weighted)
             _begin_dense(work, model, batch.dense_bases, state)
             cursor.phase = _DENSE
+            if not (oblique or cursor.retune):  # Whole rows have no rotation to find first.
+                _begin_selection(model, batch, state, cursor)
         status = advance_sparse(x, work, model, weights, source.gaps, state, 1)
         # One unpenalised sweep removes the shrinkage, which is all that intervals need.
         if status == RUNNING and state.sweeps < cursor.max_sweeps and cursor.phase != _REFIT:
@@ -193,20 +225,19 @@ def advance_resamples(
         if cursor.phase == _DENSE:
             if cursor.retune:
                 _retune(x, work, model, source.cells, weights, batch.freedom[index], state)
-            for mode in range(work.modes.size):
-                model.penalties[mode].kind = batch.kinds[mode]
+            _begin_selection(model, batch, state, cursor)
             start_sparse(x, work, model, weights, state)
-            begin_stage(state, SELECT, cursor.tolerance)
-            cursor.phase = _SELECT
             continue
         if cursor.phase == _SELECT:
             lost = _has_lost_components(work, model.bases, batch.reference_ranks)
             done = status == CONVERGED or (status == SETTLED and cursor.refit != 0)
             batch.flags[index] = (0 if done else UNCONVERGED) + DEGENERATE * lost
-            if cursor.refit:
+            if cursor.refit and (oblique or source.gaps.places.size):
                 begin_stage(state, REFIT, 0.0)
                 cursor.phase = _REFIT
                 continue
+            if cursor.refit:
+                _unshrink_rows(work, model, weights, state.weighted)
         _record(x, work, model, batch, index)
         cursor.resample, cursor.phase = index + 1, _LOAD
         if cursor.resample == batch.flags.size:

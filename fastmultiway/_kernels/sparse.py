@@ -38,6 +38,7 @@ SWEEPS = np.dtype(
         ("unit", np.float64),  # Multiplies the data to a sum of squares of about 1.
         ("keep", np.float64),  # The share of the model that fills a gap.
         ("weighted", np.int64),  # The mode that has weights, which each sweep visits first.
+        ("carries", np.int64),  # Whether H is needed from one sweep to the next.
         ("stage", np.int64),
         ("tolerance", np.float64),
         ("sweeps", np.int64),
@@ -144,7 +145,8 @@ def _update_mode(
         expected = matmul(basis, cross(factor_of(work.factors, modes, mode), a))
     new_basis = independent_basis(a, weights)
     weighted = weigh_rows(new_basis, weights)
-    _carry_atoms(model, modes, mode, cross(basis, weighted))
+    if state.carries:
+        _carry_atoms(model, modes, mode, cross(basis, weighted))
     assign(flat(basis), flat(new_basis))
     assign(flat(factor_of(work.factors, modes, mode)), flat(weighted))
     return _compare(old, expected, a)

@@ -7,12 +7,19 @@ touches a variable outside the working set. S is scaled to a leading eigenvalue 
 import math
 from typing import NamedTuple
 
-from .arrays import ConstMatrix, Integers, Matrix, Vector, assign, copy, flat, new_matrix, transpose
+from .arrays import Integers, Matrix, Vector, assign, copy, flat, new_matrix, transpose
 from .compiler import kernel, routine
 from .coordinate_descent import HOLD_ZEROS, soft_threshold
 from .elastic_net import solve_one
 from .linalg import add_scaled, cutoff, eigh
 from .matmul import matmul
+
+
+class Outer(NamedTuple):
+    """``K = stretch² · matrix``. A scaled copy would cost as much as many steps."""
+
+    matrix: Matrix
+    stretch: float
 
 
 class WorkingSet(NamedTuple):
@@ -26,9 +33,9 @@ class WorkingSet(NamedTuple):
 
 
 @routine
-def _procrustes(scores: Matrix, outer: ConstMatrix) -> Matrix:
+def _procrustes(scores: Matrix, outer: Outer) -> Matrix:
     """``(ZΦ)ᵀ`` from ``(ZΘ)ᵀ``."""
-    pushed = matmul(scores, outer)
+    pushed = matmul(scores, outer.matrix)
     square = matmul(pushed, transpose(scores))
     values, vectors = eigh(square)
     scaled = transpose(vectors)
@@ -36,16 +43,15 @@ def _procrustes(scores: Matrix, outer: ConstMatrix) -> Matrix:
         size = 0.0
         for j in range(values.size):
             size += scaled[k, j] * scaled[k, j] * square[j, j]
-        weight = 1.0 / math.sqrt(values[k]) if values[k] > 1e-13 * size else 0.0
+        weight = outer.stretch / math.sqrt(values[k]) if values[k] > 1e-13 * size else 0.0
         for j in range(values.size):
             scaled[k, j] *= weight
     return matmul(matmul(vectors, scaled), pushed)
 
 
 @kernel
-def pull_on(theta: ConstMatrix, rows: ConstMatrix, outer: ConstMatrix) -> Matrix:
-    """``(Z(Φ − Θ))ᵀ``. Times Z, it is the direction of steepest descent for every variable."""
-    scores = matmul(theta, rows)
+def pull_on(scores: Matrix, outer: Outer) -> Matrix:
+    """``(Z(Φ − Θ))ᵀ`` from ``(ZΘ)ᵀ``. Times Z, it is every variable's steepest descent."""
     pull = _procrustes(scores, outer)
     add_scaled(flat(pull), -1.0, flat(scores))
     return pull
@@ -54,7 +60,7 @@ def pull_on(theta: ConstMatrix, rows: ConstMatrix, outer: ConstMatrix) -> Matrix
 @kernel
 def advance_axes(
     working: WorkingSet,
-    outer: ConstMatrix,
+    outer: Outer,
     thresholds: Vector,
     counts: Integers,
     l2: float,
@@ -80,7 +86,7 @@ def advance_axes(
             for k in range(n_axes):
                 solve_one(gram, rhs[k], new[k], thresholds[k], l2, 3e7 + 20.0 * gram.size)
         else:
-            new = matmul(pull_on(ahead, rows, outer), columns)
+            new = matmul(pull_on(matmul(ahead, rows), outer), columns)
             add_scaled(flat(new), 1.0, flat(ahead))
             for k in range(n_axes):
                 if counts[k] > 0:

@@ -7,8 +7,10 @@ from .arrays import (
     ConstMatrix,
     Matrix,
     address,
+    as_int,
     assign,
     flat,
+    new_integers,
     new_matrix,
     pointer,
 )
@@ -54,14 +56,17 @@ def _sample_fibres(x: Tensor, shape: ConstIntegers, modes: Modes, mode: int, see
     count = max(6 * modes[mode].rank + 8, min(available // 48, 1024))
     count = available if available <= 2 * count else count
     sample = new_matrix(size, count)
+    strides = new_integers(modes.size)
+    for m in range(modes.size):
+        strides[m] = view_from(shape, m)[2]
     for j in range(count):
         # Choose each index in the order of the sweep, so that storage order does not matter.
         start, rest = 0, j if count == available else int(_uniform(seed, j) * available)
         for k in range(modes.size):
             m = modes[k].visit
             if m != mode:
-                start += rest % shape[m] * view_from(shape, m)[2]
-                rest //= shape[m]
+                quotient = as_int(np.uint32(rest) // np.uint32(shape[m]))
+                start, rest = start + (rest - quotient * shape[m]) * strides[m], quotient
         wide, narrow = pointer(x.address, np.float64), pointer(x.address, np.float32)
         for i in range(size):
             cell = start + i * after

@@ -27,7 +27,7 @@ def checkpoint() -> None:
 
 def slices(total: int, cost: float) -> Iterator[range]:
     """Cut ``total`` steps of this cost into ranges short enough for Ctrl-C to be prompt."""
-    size = max(1, int(SLICE_WORK / max(cost, 1.0)))
+    size = int(SLICE_WORK / (cost + 1.0)) or 1
     for start in range(0, total, size):
         checkpoint()
         yield range(start, min(total, start + size))
@@ -76,12 +76,16 @@ class Runner:
             )
         self.workers, self.executor, self.progress = resolve_workers(workers), executor, progress
 
+    def unless_small(self, cost: float) -> "Runner":
+        """Threads take longer to start than a few million multiplications do."""
+        return self if cost >= 1e7 else Runner(1)
+
     def chunks(self, total: int, cost: float, most: int) -> list[range]:
         """Share out items of this cost, at most ``most`` to a task."""
         if self.executor is not None:  # Each task carries the data, so send few.
             count = 32
         else:
-            count = max(-(-total // most), min(4 * self.workers, int(total * cost / 2e7)))
+            count = max(-(-total // most), min(2 * self.workers, int(total * cost / 2e7)))
         count = max(1, min(count, total))
         return [range(k * total // count, (k + 1) * total // count) for k in range(count)]
 
@@ -111,6 +115,8 @@ class Runner:
         self, function: Callable[..., Outcome], tasks: Sequence[tuple[Any, ...]], unit: str = "task"
     ) -> list[Outcome]:
         """Every task's outcome, in order."""
+        if self.workers == 1 and self.executor is None and self.progress is False:
+            return [function(*task) for task in tasks]
         outcomes = dict(self.run(function, tasks, unit=unit))
         return [outcomes[index] for index in range(len(tasks))]
 

@@ -33,7 +33,7 @@ class _Process:
     team = threading.Lock()
     blas = threading.Condition()
     blas_users: list[int] = []  # noqa: RUF012
-    blas_limit: Any = None
+    blas_threads: tuple[int, ...] = ()  # What each library had before it was held.
 
 
 def resolve_workers(workers: int | None) -> int:
@@ -96,7 +96,7 @@ def _blas_pools() -> Any:
     import scipy.linalg  # noqa: F401  (The controller sees only libraries that are loaded.)
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController().select(user_api="blas")
+    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 @contextlib.contextmanager
@@ -104,7 +104,9 @@ def serial_blas() -> Iterator[None]:
     """Hold BLAS to one thread, so that results do not depend on its thread count."""
     with _Process.blas:
         if not _Process.blas_users:
-            _Process.blas_limit = _blas_pools().limit(limits=1)
+            _Process.blas_threads = tuple(pool.get_num_threads() for pool in _blas_pools())
+            for pool in _blas_pools():
+                pool.set_num_threads(1)
         _Process.blas_users.append(threading.get_ident())
     try:
         yield
@@ -112,7 +114,8 @@ def serial_blas() -> Iterator[None]:
         with _Process.blas:
             _Process.blas_users.remove(threading.get_ident())
             if not _Process.blas_users:
-                _Process.blas_limit.restore_original_limits()
+                for pool, count in zip(_blas_pools(), _Process.blas_threads, strict=True):
+                    pool.set_num_threads(count)
             _Process.blas.notify_all()
 
 

@@ -15,7 +15,7 @@ from .bounds import ASSUMPTIONS, false_selection_bound
 from .metrics import SupportStability
 from .schemes import Design
 
-RESAMPLE_TOL = 1e-7  # Loadings to about 3e-4, far inside the Monte Carlo error.
+RESAMPLE_TOL = 1e-6  # Loadings to about 1e-3, far inside the Monte Carlo error.
 
 
 class Draws(NamedTuple):

@@ -57,10 +57,13 @@ def mean_jaccard(supports: Array) -> float:
     if count < 2:
         return math.nan
     packed = _pack(supports)
-    keys = packed.view(f"V{packed.shape[1] * 8}")[:, 0]
-    _, first, repeats = np.unique(keys, return_index=True, return_counts=True)
-    different = _compare(packed[first], repeats.astype(np.float64), np.empty((0, 0)), None)
-    return (different + int((repeats * (repeats - 1)).sum()) / 2) / (count * (count - 1) / 2)
+    repeats = np.ones(count)
+    if count > 4 * BAND:  # Fewer are quicker to compare than to sort.
+        keys = packed.view(f"V{packed.shape[1] * 8}")[:, 0]
+        _, first, copies = np.unique(keys, return_index=True, return_counts=True)
+        packed, repeats = packed[first], copies.astype(np.float64)
+    different = _compare(packed, repeats, np.empty((0, 0)), None)
+    return (different + (np.square(repeats).sum().item() - count) / 2) / (count * (count - 1) / 2)
 
 
 def pairwise_jaccard(supports: Any, *, workers: int | None = None) -> Array:

@@ -84,7 +84,7 @@ def statis_dual_stability(
     threshold, retune = read_threshold(threshold), checks.flag(retune, "retune")
     random, runner = checks.generator(rng), Runner(workers, executor, progress)
     with serial_blas():
-        posed = pose(tables, n_components, **options)
+        posed = pose(tables, n_components, workers=workers, **options)
         study, problem = posed.study, posed.problem
         check_size(count, problem.dense.size + sum(map(len, study.tables)))
         parts = zip(

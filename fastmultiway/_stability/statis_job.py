@@ -8,6 +8,7 @@ from .._data.checks import Array
 from .._data.preprocessing import preprocess_in_place
 from .._kernels.resample import DEGENERATE, UNCONVERGED
 from .._kernels.rotation import align
+from .._runtime.tasks import Runner
 from .._runtime.threads import serial_blas
 from .._statis.compromise import leading_axes, weigh
 from .._statis.fit import SparseStatisFit
@@ -57,7 +58,7 @@ class StatisJob(NamedTuple):
         ]
         if not blocks:
             return np.zeros_like(fit.axes), DEGENERATE
-        compromise = weigh(blocks, [1.0] * len(blocks), fit.study.normalize)
+        compromise = weigh(blocks, [1.0] * len(blocks), fit.study.normalize, Runner(1))
         shares, dense = leading_axes(compromise, len(self.counts))
         problem, count = AxesProblem(compromise, shares, dense), len(shares)
         thresholds = np.where(self.counts, 0.0, fit.l1 / (2.0 * problem.unit))[:count]

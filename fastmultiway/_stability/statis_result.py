@@ -9,6 +9,7 @@ import numpy as np
 from .._data.checks import Array
 from .._data.notices import optional
 from .._data.results import Report, percent
+from .._runtime.tasks import Runner
 from .._runtime.threads import serial_blas
 from .._statis.compromise import leading_axes
 from .._statis.fit import SparseStatisFit
@@ -65,7 +66,7 @@ class StatisStability(Stability):
         with serial_blas():
             if tables is not None:
                 study = study.with_tables(tables)
-            compromise = study.compromise()
+            compromise = study.compromise(Runner())
             root = compromise.root[:, stable]
             part = compromise._replace(root=root, outer=None, inner=None)
             shares, axes = (

@@ -11,7 +11,7 @@ from .._runtime.tasks import SLICE_WORK, checkpoint
 from .._tucker.algebra import expand
 from .._tucker.ranks import degrees_of_freedom
 from .._tucker.sparse import SparseProblem
-from .._tucker.sparse_fitter import SparseFitter
+from .._tucker.sparse_fitter import TIGHTER, SparseFitter
 from .._tucker.workspace import Factors, imputed_by
 from .driver import RESAMPLE_TOL, Draws
 from .schemes import REBUILDING, Design
@@ -62,7 +62,7 @@ class TuckerJob(NamedTuple):
             np.array([0 if f is None else f.shape[1] for f in self.reference], np.int64),
         )  # fmt: skip
         refit = problem.refit and any(problem.penalties.penalised)
-        tolerance = max(problem.effort.tol, RESAMPLE_TOL)
+        tolerance = max(TIGHTER * problem.effort.tol, RESAMPLE_TOL)
         cursor = np.array([(self.retune, refit, tolerance, problem.effort.max_iter, 0, 0)], CURSOR)
         fitter.state["weighted"] = self.mode
         state = fitter.x, fitter.work, fitter.model, raw, source, batch, fitter.state, cursor[0]

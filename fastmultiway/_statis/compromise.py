@@ -13,12 +13,10 @@ import numpy as np
 
 from .._data.arrays import sum_of_squares
 from .._data.checks import Array, within_limit
-from .._kernels.linalg import orthonormalize
-from .._runtime.tasks import checkpoint
-from .._tucker.algebra import contracted
+from .._runtime.tasks import Runner, checkpoint
 from .._tucker.spectrum import signed
+from .eigen import leading_eigenpairs
 
-_DIRECT_SIZE = 100
 _GRAM_CONDITION = 1e-7
 
 
@@ -39,7 +37,28 @@ def is_wide(root: Array) -> bool:
     return len(root) < 1.5 * root.shape[1]
 
 
-def weigh(tables: Sequence[Array], divisors: Sequence[float], normalize: bool) -> Compromise:
+def _multiply_into(left: Array, right: Array, out: Array, mirror: Array | None = None) -> None:
+    checkpoint()
+    np.matmul(left, right, out=out)
+    if mirror is not None:
+        mirror[:] = out.T
+
+
+def _outer_product(root: Array, runner: Runner) -> Array:
+    """``root @ root.T``, in blocks that its size alone sets."""
+    size = len(root)
+    outer, count = np.empty((size, size)), 1 if size < 200 else max(2, size // 400)
+    cuts = [slice(k * size // count, (k + 1) * size // count) for k in range(count)]
+    tasks = [
+        (root[a], root[b].T, outer[a, b], outer[b, a]) for a, b in itertools.combinations(cuts, 2)
+    ]
+    runner.map(_multiply_into, [*tasks, *((root[a], root[a].T, outer[a, a]) for a in cuts)])
+    return outer
+
+
+def weigh(
+    tables: Sequence[Array], divisors: Sequence[float], normalize: bool, runner: Runner
+) -> Compromise:
     """The compromise of the cross-products ``table.T @ table / divisor``."""
     counts, width = [len(table) for table in tables], tables[0].shape[1]
     starts, rows = np.cumsum([0, *counts]), sum(counts)
@@ -54,17 +73,17 @@ def weigh(tables: Sequence[Array], divisors: Sequence[float], normalize: bool) -
     for table, trace, block in zip(tables, traces, blocks, strict=True):
         np.multiply(table, 1.0 / math.sqrt(trace), out=block)
     outer = crosses = None
+    runner = runner.unless_small(root.size * min(root.shape) / 2)
     if is_wide(root) or (
         rows * rows < len(tables) * width * width and len(tables) * width > 8 * rows
     ):
-        outer = root @ root.T
-        products = np.add.reduceat(
-            np.add.reduceat(np.square(outer), starts[:-1], 1), starts[:-1], 0
-        )
+        outer = _outer_product(root, runner)
+        bands = (outer[start:end] for start, end in itertools.pairwise(starts))
+        products = np.add.reduceat([np.einsum("ij,ij->j", b, b) for b in bands], starts[:-1], 1)
     else:
-        crosses = np.empty((len(tables), width * width))
-        for block, cross in zip(blocks, crosses, strict=True):
-            np.matmul(block.T, block, out=cross.reshape(width, width))
+        squares = np.empty((len(tables), width, width))
+        runner.map(_multiply_into, [(b.T, b, out) for b, out in zip(blocks, squares, strict=True)])
+        crosses = squares.reshape(len(tables), -1)
         products = crosses @ crosses.T
     lengths, traces = np.sqrt(products.diagonal()), traces / divisors
     rv = np.minimum((products + products.T) / (2.0 * np.outer(lengths, lengths)), 1.0)
@@ -79,40 +98,10 @@ def weigh(tables: Sequence[Array], divisors: Sequence[float], normalize: bool) -
     by_row = np.repeat(np.sqrt(parts / size), counts)
     root *= by_row[:, None]
     if outer is not None:
-        outer *= np.outer(by_row, by_row)
+        outer *= by_row
+        outer *= by_row[:, None]
     inner = None if crosses is None else (parts / size @ crosses).reshape(width, width)
     return Compromise(rv, weights, norms, root, size, outer, inner)
-
-
-def _block_lanczos(gram: Array, count: int) -> tuple[Array, Array] | None:
-    """Leading eigenpairs, unless they take too long. A block finds repeated eigenvalues too."""
-    size, width = len(gram), count + 2
-    block = np.random.default_rng(0).standard_normal((size, width))
-    basis, images = np.empty((2, 0, size))
-    for step in range(1, min(size // (2 * width), 60)):
-        checkpoint()
-        for _ in range(2):
-            block = orthonormalize(block - basis.T @ (basis @ block))
-        basis, block = np.vstack([basis, block.T]), contracted(gram, block, 1)
-        images = np.vstack([images, block.T])
-        if step % (3 + step // 12) == 0:
-            values, turn = np.linalg.eigh(basis @ images.T)
-            values, turn = values[: -count - 1 : -1], turn[:, : -count - 1 : -1]
-            vectors = basis.T @ turn
-            if np.abs(images.T @ turn - vectors * values).max() < 1e-14 * values[0]:
-                return (
-                    (values, vectors)
-                    if np.allclose(vectors.T @ vectors, np.eye(count), 0, 1e-12)
-                    else None
-                )
-    return None
-
-
-def _top_eigenpairs(gram: Array, count: int) -> tuple[Array, Array]:
-    if len(gram) > _DIRECT_SIZE and (found := _block_lanczos(gram, count)):
-        return found
-    values, vectors = np.linalg.eigh(gram)
-    return values[::-1][:count], vectors[:, ::-1][:, :count]
 
 
 def leading_axes(compromise: Compromise, count: int) -> tuple[Array, Array]:
@@ -122,7 +111,7 @@ def leading_axes(compromise: Compromise, count: int) -> tuple[Array, Array]:
     gram = compromise.outer if wide else compromise.inner
     if gram is None:
         gram = root @ root.T if wide else root.T @ root
-    shares, vectors = _top_eigenpairs(gram, count)
+    shares, vectors = leading_eigenpairs(gram, count)
     if shares[-1] > _GRAM_CONDITION * shares[0]:
         return shares, signed(root.T @ (vectors / np.sqrt(shares)) if wide else vectors)
     _, singular, axes = np.linalg.svd(root, full_matrices=False)

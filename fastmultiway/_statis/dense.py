@@ -2,15 +2,24 @@
 
 from typing import Any
 
+from .._runtime.tasks import Runner
 from .._runtime.threads import serial_blas
 from .fit import StatisFit
 from .study import Study
 
 
-def _fit(tables: Any, n_components: int, *options: Any) -> StatisFit:
+def _fit(
+    tables: Any,
+    n_components: int,
+    runner: Runner,
+    dual: bool,
+    scale: bool,
+    normalize: bool,
+    masses: Any,
+) -> StatisFit:
     with serial_blas():
-        study = Study.read(tables, *options)
-        compromise = study.compromise()
+        study = Study.read(tables, dual, scale, normalize, masses, runner)
+        compromise = study.compromise(runner)
         return StatisFit.of(study, compromise, *study.axes(compromise, n_components))
 
 
@@ -21,6 +30,7 @@ def statis_dual(
     scale: bool = True,
     normalize: bool = False,
     masses: Any = None,
+    workers: int | None = None,
 ) -> StatisFit:
     """Compare tables that share their variables, and find the structure that they share.
 
@@ -39,6 +49,8 @@ def statis_dual(
         Divide each ``S_h`` by its Frobenius norm.
     masses : array-like of shape (J,), dict or Series, optional
         Relative weights of the variables.
+    workers : int, optional
+        Threads for large tables. It never changes the result.
 
     Returns
     -------
@@ -51,11 +63,16 @@ def statis_dual(
     >>> fit.rv.shape, fit.axes.shape
     ((3, 3), (20, 2))
     """
-    return _fit(tables, n_components, True, scale, normalize, masses)
+    return _fit(tables, n_components, Runner(workers), True, scale, normalize, masses)
 
 
 def statis(
-    tables: Any, n_components: int = 2, *, scale: bool = True, normalize: bool = False
+    tables: Any,
+    n_components: int = 2,
+    *,
+    scale: bool = True,
+    normalize: bool = False,
+    workers: int | None = None,
 ) -> StatisFit:
     """Compare tables that share their individuals: `statis_dual` on ``Y_h Y_hᵀ / n``.
 
@@ -63,7 +80,7 @@ def statis(
     ----------
     tables : sequence or mapping of (I, J_h) tables, pandas groupby, or (I, J, H) array
         Data frames are matched by row label.
-    n_components, scale, normalize
+    n_components, scale, normalize, workers
         As for `statis_dual`.
 
     Returns
@@ -77,4 +94,4 @@ def statis(
     >>> fm.statis(fm.simulate_tucker((12, 6, 4), (2, 2, 2), rng=0).x).axes.shape
     (12, 2)
     """
-    return _fit(tables, n_components, False, scale, normalize)
+    return _fit(tables, n_components, Runner(workers), False, scale, normalize, None)

@@ -162,7 +162,7 @@ def sparse_statis_dual_path(
     count = checks.whole(n_penalties, "n_penalties", 2, checks.MAX_PENALTIES)
     given, runner = checks.rising(l1, "l1"), Runner(workers, executor, progress)
     with serial_blas():
-        posed = pose(tables, n_components, **options)
+        posed = pose(tables, n_components, workers=workers, **options)
     problem = posed.problem
     thresholds = problem.default_path(count) if given is None else given / (2.0 * problem.unit)
     checks.within_limit(

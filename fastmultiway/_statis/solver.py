@@ -12,8 +12,9 @@ import numpy as np
 from .._data.checks import Array
 from .._kernels.coordinate_descent import HOLD_ZEROS
 from .._kernels.linalg import cutoff
-from .._kernels.sparse_axes import WorkingSet, advance_axes, pull_on
+from .._kernels.sparse_axes import Outer, WorkingSet, advance_axes, pull_on
 from .._runtime.tasks import SLICE_WORK, checkpoint
+from .._tucker.algebra import contracted
 from .._tucker.spectrum import signed, triangle_of
 from .compromise import Compromise, is_wide
 
@@ -60,9 +61,15 @@ class AxesProblem:
         if not is_wide(root):  # A square root serves as well as the tall one.
             root, outer = triangle_of(root), None
         self.root, self.shares, self.dense = np.ascontiguousarray(root), shares, dense
-        self.outer = (self.root @ self.root.T if outer is None else outer) / shares[0]
         self.unit = compromise.size * float(shares[0])  # The leading eigenvalue.
         self.stretch = 1.0 / math.sqrt(shares[0])
+        outer = self.root @ self.root.T if outer is None else outer
+        self._outer = outer
+
+    @property
+    def outer(self) -> Outer:
+        self._outer = np.require(self._outer, None, "W")  # Dask hands over read-only arrays.
+        return Outer(self._outer, self.stretch)
 
     def ceilings(self) -> Array:
         """The threshold that empties each dense axis."""
@@ -112,7 +119,7 @@ class AxesProblem:
                 members, streak = wanted, 0
                 working = self._working_set(np.flatnonzero(members), theta, solver, counted)
             cost = (
-                4.0 * len(theta) * (working.columns.size + self.outer.size)
+                4.0 * len(theta) * (working.columns.size + self.outer.matrix.size)
                 + 300.0 * working.gram.size
             )
             steps = min(
@@ -165,10 +172,9 @@ class AxesProblem:
 
     def _pulls(self, theta: Array) -> Array:
         """The size of every loading after a gradient step, before it is thresholded."""
-        active = np.flatnonzero(theta.any(0))
-        rows = np.ascontiguousarray(self.root.take(active, 1).T)
-        pull = pull_on(theta.take(active, 1) * self.stretch, rows, self.outer)
-        return np.abs(theta + (pull * self.stretch) @ self.root)
+        scores = contracted(self.root, theta.T * self.stretch, 1)
+        pull = pull_on(scores.T.copy(), self.outer)
+        return np.abs(theta + contracted(self.root, pull.T * self.stretch, 0))
 
     def walk(self, thresholds: Array, settings: Settings) -> Iterator[Axes]:
         """Solve for rising thresholds, each from the one before, until an axis empties."""

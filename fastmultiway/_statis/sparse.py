@@ -7,6 +7,7 @@ import numpy as np
 from .._data import checks
 from .._data.checks import Array
 from .._data.notices import ConvergenceWarning, warn
+from .._runtime.tasks import Runner
 from .._runtime.threads import serial_blas
 from .compromise import Compromise
 from .fit import SparseStatisFit
@@ -43,6 +44,7 @@ def pose(
     scale: bool = True,
     normalize: bool = False,
     masses: Any = None,
+    workers: int | None = None,
 ) -> SparseStudy:
     """Check the arguments, and find the dense axes. The caller holds BLAS to one thread."""
     ridge = None if checks.is_auto(l2) else checks.real(l2, 'l2, unless "auto",')
@@ -51,8 +53,9 @@ def pose(
         checks.real(tol, "tol"),
         checks.whole(max_iter, "max_iter"),
     )
-    study = Study.read(tables, True, scale, normalize, masses)
-    compromise = study.compromise()
+    runner = Runner(workers)
+    study = Study.read(tables, True, scale, normalize, masses, runner)
+    compromise = study.compromise(runner)
     problem = AxesProblem(compromise, *study.axes(compromise, n_components))
     # Past 1e30 the axes no longer change, and Θ would underflow.
     return SparseStudy(
@@ -147,6 +150,7 @@ def sparse_statis_dual(
     scale: bool = True,
     normalize: bool = False,
     masses: Any = None,
+    workers: int | None = None,
 ) -> SparseStatisFit:
     """STATIS-dual with axes that use few variables.
 
@@ -155,7 +159,7 @@ def sparse_statis_dual(
 
     Parameters
     ----------
-    tables, n_components, scale, normalize, masses
+    tables, n_components, scale, normalize, masses, workers
         As for `statis_dual`.
     l1 : float, sequence of one for each axis, or "auto"
         "auto" is the best fit of `sparse_statis_dual_path`: the sparsest that keeps 90% of the
@@ -191,7 +195,7 @@ def sparse_statis_dual(
     with serial_blas():
         posed = pose(
             tables, n_components, l2=l2, solver=solver, tol=tol, max_iter=max_iter, scale=scale,
-            normalize=normalize, masses=masses,
+            normalize=normalize, masses=masses, workers=workers,
         )  # fmt: skip
         axes = find_axes(
             posed.problem, *read_sparsity(posed.problem, l1, n_nonzero), posed.settings

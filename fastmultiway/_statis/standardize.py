@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from .._data.arrays import check_total, refuse_infinite, sum_of_squares
-from .._data.checks import Array
+from .._data.checks import NOTHING, Array
 from .._data.labels import Labels
-from .._data.preprocessing import Preprocessing
+from .._data.preprocessing import preprocess_in_place
 from .._kernels.linalg import orthonormalize
 from .._runtime.tasks import checkpoint
 
@@ -88,7 +88,9 @@ def standardize(values: Array, scale: bool, where: str, labels: Labels) -> Stand
         total = sum_of_squares(np.where(gaps, 0.0, table))
     if total or (gaps is None and table.any()):
         check_total(total, table, where)
-    spread = Preprocessing.learn(table, (0,), (1,)).scales[0]
+    learned = np.empty(2 * table.shape[1])
+    preprocess_in_place(table, (0,), (1,), NOTHING, learned)
+    spread = learned[table.shape[1] :].copy()
     if not spread.any():
         raise ValueError(
             f"Every column of {where} is constant or missing, so it has no structure. Drop it."
@@ -98,7 +100,7 @@ def standardize(values: Array, scale: bool, where: str, labels: Labels) -> Stand
         table *= spread > 0.0
         if scale:
             _temper(table, gaps)
-        Preprocessing.learn(table, (0,), (1,) * scale)
+        preprocess_in_place(table, (0,), (1,) * scale, NOTHING, learned)
     if not scale:
         table *= spread
     return Standardized(

@@ -14,6 +14,7 @@ from .._data.results import freeze
 from .._data.sheets import Sheet, axis_labels, read_sheet
 from .._data.storage import Record
 from .._data.tables import Tables, read_tables
+from .._runtime.tasks import Runner
 from .compromise import Compromise, leading_axes, weigh
 from .standardize import Standardized, standardize
 
@@ -35,15 +36,21 @@ def _refuse_unobserved(sheets: list[Sheet], columns: Labels, what: str) -> None:
         )
 
 
-def _standardize(sheet: Sheet, scale: bool, where: str) -> Standardized:
-    labels = Labels(sheet.values.shape, None, (sheet.rows, sheet.columns))
-    result = standardize(sheet.values, scale, where, labels)
-    if result.constant.size:
-        warn(
-            f"Columns of {where} are constant or wholly missing, so they contribute zero there: "
-            f"{mention(labels.rows(1)[result.constant])}."
-        )
-    return result
+def _standardize(
+    sheets: list[Sheet], scale: bool, names: list[str], runner: Runner
+) -> list[Standardized]:
+    labels = [Labels(sheet.values.shape, None, (sheet.rows, sheet.columns)) for sheet in sheets]
+    tasks = [(s.values, scale, *more) for s, *more in zip(sheets, names, labels, strict=True)]
+    cells = sum(sheet.values.size for sheet in sheets)
+    # Threads gain nothing on tables so small that Python's share dominates.
+    results = runner.unless_small(20 * cells * (cells > 2e4 * len(sheets))).map(standardize, tasks)
+    for result, where, own in zip(results, names, labels, strict=True):
+        if result.constant.size:
+            warn(
+                f"Columns of {where} are constant or wholly missing, so they contribute zero "
+                f"there: {mention(own.rows(1)[result.constant])}."
+            )
+    return results
 
 
 def _mass_scales(masses: Any, variables: Labels) -> Array:
@@ -81,7 +88,7 @@ class Study(Record):
 
     @classmethod
     def read(
-        cls, tables: Any, dual: bool, scale: Any, normalize: Any, masses: Any = None
+        cls, tables: Any, dual: bool, scale: Any, normalize: Any, masses: Any, runner: Runner
     ) -> "Study":
         scale, normalize = checks.flag(scale, "scale"), checks.flag(normalize, "normalize")
         given = tables if isinstance(tables, Tables) else read_tables(tables)
@@ -96,7 +103,7 @@ class Study(Record):
             else sheet._replace(rows=axis_labels(sheet, 0, "").rows(0)).take(rows)
             for sheet, rows in zip(given.sheets, kept, strict=True)
         ]
-        done = [_standardize(sheet, scale, given.where(k)) for k, sheet in enumerate(sheets)]
+        done = _standardize(sheets, scale, list(map(given.where, range(len(sheets)))), runner)
         mass_scales = None if masses is None else _mass_scales(masses, shared)
         for k, table in enumerate(done if mass_scales is not None else ()):
             if not np.multiply(table.values, mass_scales, out=table.values).any():  # type: ignore[arg-type]
@@ -116,7 +123,7 @@ class Study(Record):
             sheets=[self._lined_up(s, given.where(k)) for k, s in enumerate(given.sheets)]
         )
         masses = None if self.mass_scales is None else np.square(self.mass_scales)
-        return self.read(given, self.dual, self.scale, self.normalize, masses)
+        return self.read(given, self.dual, self.scale, self.normalize, masses, Runner())
 
     def _lined_up(self, sheet: Sheet, where: str) -> Sheet:
         wanted, size = self.shared.given(0), self.shared.shape[0]
@@ -138,9 +145,9 @@ class Study(Record):
         """A table with what is shared in its columns."""
         return table if self.dual else table.T
 
-    def compromise(self) -> Compromise:
+    def compromise(self, runner: Runner) -> Compromise:
         blocks = [self.block(table) for table in self.tables]
-        return weigh(blocks, [len(table) for table in self.tables], self.normalize)
+        return weigh(blocks, [len(table) for table in self.tables], self.normalize, runner)
 
     def axes(self, compromise: Compromise, n_components: Any) -> tuple[Array, Array]:
         count = checks.whole(n_components, "n_components")
@@ -176,5 +183,5 @@ class Study(Record):
             sheet = sheet if rows is None else sheet.take(rows)
         else:
             sheet = self._lined_up(sheet.flipped(), "new_table").flipped()
-        values = _standardize(sheet, self.scale, "new_table").values
+        values = _standardize([sheet], self.scale, ["new_table"], Runner(1))[0].values
         return values if self.mass_scales is None else values * self.mass_scales

@@ -60,6 +60,13 @@ def rows_along(values: Array, mode: int) -> Array:
     return values.reshape(before, size, after).swapaxes(0, 1).reshape(size, before * after)
 
 
+def row_squares(values: Array, mode: int) -> Array:
+    """The sum of squares of each slice of a mode, without its NaN cells."""
+    cells = values.reshape(view_from(values.shape, mode))
+    squares = np.einsum("bia,bia->i", cells, cells)
+    return np.nansum(np.square(cells), (0, 2)) if math.isnan(squares.sum()) else squares
+
+
 def residual_blocks(
     values: Array, core: Array, factors: Sequence[Array | None]
 ) -> Iterator[tuple[tuple[slice, ...], Array]]:

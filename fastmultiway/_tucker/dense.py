@@ -17,7 +17,7 @@ from .ranks import Ranks, read_ranks, reduced_only, require_enough_cells
 from .search import Effort, best_fit
 from .workspace import Factors, Solution
 
-TOL, MAX_ITER = 1e-12, 10_000
+TOL, MAX_ITER = 1e-10, 10_000
 
 
 def read_effort(n_starts: Any, tol: Any, max_iter: Any, rng: Any, init: Any = "auto") -> Effort:

@@ -18,7 +18,7 @@ from .._data.preprocessing import Preprocessing
 from .._data.results import Report, Result, Table, convergence, freeze, percent
 from .._kernels.products import PARALLEL_CELLS
 from .._runtime.threads import serial_blas, team
-from .algebra import expand, identity, project_on, residual_blocks, rows_along
+from .algebra import expand, identity, project_on, residual_blocks, row_squares, rows_along
 from .rotation import TARGETS, simplify
 from .scores import least_squares_scores
 from .workspace import Solution, gap_share
@@ -157,12 +157,11 @@ class TuckerFit(Result):
         """
         mode = self.labels.mode(mode)
         cells = self.preprocessing.apply(read_like(x, self.labels, "x")[0])
-        others = tuple(m for m in range(cells.ndim) if m != mode)
         total, sse = np.zeros((2, cells.shape[mode]))
         for where, block in residual_blocks(cells, self.core, self.reduced):
             rows = where[mode] if mode < len(where) else slice(None)
-            sse[rows] += np.square(block).sum(others, where=block == block)
-            total[rows] += np.square(cells[where]).sum(others, where=block == block)
+            sse[rows] += row_squares(block, mode)
+            total[rows] += row_squares(cells[where], mode)
         basis = self._orthogonal_form()[1][mode]
         columns = {
             "explained": 1.0 - sse / np.where(total > 0.0, total, np.nan),

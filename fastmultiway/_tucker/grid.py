@@ -1,5 +1,6 @@
 """Fitting every feasible model up to some ranks, so that none fits worse than one nested in it."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable
@@ -24,7 +25,8 @@ from .search import (
     explore,
     lift,
 )
-from .workspace import Solution
+from .spectrum import leading_vectors
+from .workspace import Factors, Solution
 
 Grid = dict[Ranks, Solution]
 
@@ -72,6 +74,7 @@ def list_candidates(max_ranks: Any, labels: Labels) -> list[Ranks]:
     return sorted(models, key=lambda ranks: (sum(ranks), ranks))
 
 
+@functools.lru_cache(maxsize=1024)
 def _nested(ranks: Ranks) -> list[Ranks]:
     """The largest feasible models inside this one."""
     smaller = ((*ranks[:m], r - 1, *ranks[m + 1 :]) for m, r in enumerate(ranks) if r > 1)
@@ -87,17 +90,19 @@ def _from_neighbour(
     fitter.start_from(near.factors, effort.seed)
     if rival is None:
         return fitter.solve(effort)
-    attempt = fitter.attempt(effort)
+    attempt = fitter.attempt(effort, fitter.as_attempt(rival))
     if attempt.sse >= rival.sse * (1.0 - ROUGH) - 1e-14 * data.total:
         return rival
     return min(rival, fitter.solve(effort, attempt), key=lambda solution: solution.sse)
 
 
-def _cold_starts(data: Observed, models: list[Ranks], effort: Effort) -> list[Solution]:
+def _cold_starts(
+    hosvd: Factors, data: Observed, models: list[Ranks], effort: Effort
+) -> list[Solution]:
     solutions = []
     for ranks in models:
         fitter = DenseFitter(data, ranks)
-        fitter.sketch(effort.seed)
+        fitter.start_from(hosvd, effort.seed)
         begun = None if effort.n_starts == 1 else explore(fitter, effort, _PATIENCE)[0]
         solutions.append(fitter.solve(effort, begun))
     return solutions
@@ -114,7 +119,7 @@ def _in_chunks(
     effort: Effort,
     runner: Runner,
 ) -> list[Solution]:
-    cost = (300.0 * data.values.size + 5e4) * (effort.n_starts or 10)
+    cost = (300.0 * data.values.size + 1e6) * (effort.n_starts or 10)
     chunks = runner.chunks(len(items), cost, most=len(items))
     # Models grow along the list, so deal them out like cards.
     tasks = [(data, items[k :: len(chunks)], effort) for k in range(len(chunks))]
@@ -161,7 +166,11 @@ def fit_grid(data: Observed, models: list[Ranks], effort: Effort, runner: Runner
 
 
 def _search(data: Observed, models: list[Ranks], effort: Effort, runner: Runner) -> Grid:
-    grid = dict(zip(models, _in_chunks(_cold_starts, data, models, effort, runner), strict=True))
+    hosvd = [
+        leading_vectors(data.values, m, max(r)) for m, r in enumerate(zip(*models, strict=True))
+    ]
+    solutions = _in_chunks(functools.partial(_cold_starts, hosvd), data, models, effort, runner)
+    grid = dict(zip(models, solutions, strict=True))
     if effort.n_starts != 1:
         _trade(data, grid, effort)
     return grid

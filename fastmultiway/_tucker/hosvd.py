@@ -10,7 +10,7 @@ from .._data.checks import Array
 from .._data.observed import Observed, observe
 from .._kernels.products import PARALLEL_CELLS
 from .._runtime.tasks import Runner
-from .._runtime.threads import team
+from .._runtime.threads import serial_blas, team
 from .algebra import project_on
 from .fit import TuckerFit
 from .ranks import make_feasible, read_ranks
@@ -21,10 +21,10 @@ from .workspace import Solution, residual_ss
 def _decompose_modes(
     values: Array, counts: dict[int, int | None], vectors: bool, workers: int | None
 ) -> dict[int, tuple[Array, Array]]:
-    runner = Runner(workers)
-    runner = runner if values.size >= PARALLEL_CELLS else Runner(1)
+    runner = Runner(workers).unless_small(values.size * min(max(values.shape), 100))
     tasks = [(values, mode, count, vectors) for mode, count in counts.items()]
-    return dict(zip(counts, runner.map(decompose, tasks), strict=True))
+    with serial_blas():
+        return dict(zip(counts, runner.map(decompose, tasks), strict=True))
 
 
 def mode_spectrum(x: Any, *, workers: int | None = None) -> tuple[Array, ...]:
@@ -83,7 +83,8 @@ def _fit(data: Observed, ranks: Any, explained: float | None, workers: int | Non
             tails = np.cumsum(np.square(singular[::-1]))[::-1]
             enough = int((tails > (1.0 - explained) * data.total / values.ndim).sum())
             factors[mode] = signed(parts[mode][1][:, : max(1, enough)])
-    with team(workers, values.size >= PARALLEL_CELLS) as parallel:
+    # Numba's threads spin for a while afterwards, which would slow those of the next call.
+    with team(workers, values.size >= 64 * PARALLEL_CELLS) as parallel:
         core = project_on(values, factors, parallel)
     if explained is not None:
         chosen = _ranks_reaching(core, explained * data.total)

@@ -142,7 +142,7 @@ def _run_chain(problem: SparseProblem, raw: Array, path: Array, fold: int | None
     """The fits to the full data, or one fold's held-out errors."""
     if fold is None:
         return list(_walk(problem, path))
-    effort = problem.effort._replace(tol=max(problem.effort.tol, ROUGH))
+    effort = problem.effort._replace(tol=max(problem.effort.tol, 10.0 * ROUGH))
     held = hold_out(problem.data, raw, fold, effort.seed)
     dense = best_fit(held.training, reduced_only(problem.ranks, raw.shape), effort)
     fits = (

@@ -1,12 +1,15 @@
 """Scores for new rows, found as the fit found those of its own rows."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
+from .._data.arrays import sum_of_squares
 from .._data.checks import Array
 from .._data.storage import Record
 from .._kernels.coordinate_descent import HOLD_ZEROS, as_problems, descend
+from .._kernels.linalg import whiten
 from .._runtime.tasks import slices
 from .algebra import expand, project_on, rows_along, without
 from .workspace import Factors
@@ -26,14 +29,19 @@ def least_squares_scores(
     cells: Array, mode: int, core: Array, factors: Factors, keep: float
 ) -> Array:
     """Regress each row on the core, with its gaps filled by ``keep`` times its own fit."""
-    lengths = np.linalg.norm(rows_along(core, mode), axis=1)
+    slices = rows_along(core, mode)
+    lengths = np.sqrt(np.einsum("ij,ij->i", slices, slices))
     informative = lengths > 1e-14 * lengths.max(initial=0.0)  # The rest is rounding error.
-    inverse = np.divide(1.0, lengths, out=np.zeros_like(lengths), where=informative)
-    profiles = rows_along(expand(core, without(factors, mode)), mode) * inverse[:, None]
+    inverse = informative / np.where(informative, lengths, 1.0)
+    others = without(factors, mode)
+    if not math.isnan(sum_of_squares(cells)):
+        units = slices * inverse[:, None]
+        metrics = [f if f is None else f.T @ f for f in others]
+        root = whiten(rows_along(project_on(core, metrics), mode) * inverse[:, None] @ units.T)[0]
+        return rows_along(project_on(cells, others), mode) @ units.T @ root @ root.T * inverse
+    profiles = rows_along(expand(core, others), mode) * inverse[:, None]
     rows, gram = rows_along(cells, mode), profiles @ profiles.T
     missing = np.isnan(rows)
-    if not missing.any():
-        return rows @ profiles.T @ np.linalg.pinv(gram, hermitian=True, rtol=1e-13) * inverse
     grams = gram - keep * _gap_products(missing, profiles, profiles)
     rhs = np.where(missing, 0.0, rows) @ profiles.T
     return np.einsum("irs,is->ir", np.linalg.pinv(grams, hermitian=True, rtol=1e-13), rhs) * inverse

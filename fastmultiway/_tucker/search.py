@@ -82,6 +82,13 @@ class DenseFitter(Fitter):
         loss = sse + (1.0 - gap_share(sse, total)) * fitted_gaps if fitted_gaps else sse
         return Attempt(loss, sse, self.work.factors.copy(), self.targets.copy(), sweeps)
 
+    def as_attempt(self, solution: Solution) -> Attempt | None:
+        """A finished fit for others to join, if it has these ranks."""
+        if solution.core.shape != self.plan.core_shape:
+            return None
+        loadings = np.concatenate([f.ravel() for f in solution.factors if f is not None])
+        return Attempt(solution.sse, solution.sse, loadings, NOTHING, 0)
+
     def solve(self, effort: Effort, begun: Attempt | None = None) -> Solution:
         """Run the present start, or an earlier attempt, to the end."""
         done = 0
@@ -110,7 +117,7 @@ def explore(fitter: DenseFitter, effort: Effort, patience: int = 10) -> list[Att
             hits.insert(place, 1)
         if effort.n_starts is None:
             # Quick, unanimous starts mean a clear signal. Rivals mean that rarer optima may hide.
-            agreed = min(4, patience) if slowest <= 2 else patience
+            agreed = min(4, patience) if slowest <= 3 else patience
             if count >= agreed if len(optima) == 1 else count >= 2.5 * patience and hits[0] >= 4:
                 break
     return optima

@@ -184,7 +184,8 @@ def sparse_tucker(
     center, scale, n_starts, init, max_iter, rng, workers
         As for `tucker`, whose fit is the start.
     tol : float
-        Stop when a sweep's relative change in the loadings, squared, is below this.
+        As for `tucker`. The sparse sweeps stop when their relative change in the loadings,
+        squared, is below a hundredth of it.
 
     Returns
     -------

@@ -31,6 +31,7 @@ from .scores import RowRule, Scorer
 from .search import Effort
 from .workspace import Fitter, Solution, gap_share
 
+TIGHTER = 0.01  # Zeros come and go on smaller changes than show in the SSE.
 _REFIT_SWEEPS = (30, 300)
 _MERGING = 0.02  # Two columns with a cosine above 0.99.
 
@@ -87,6 +88,7 @@ class SparseFitter(Fitter):
         )  # fmt: skip
         self.state = np.zeros(1, SWEEPS)[0]
         self.state["unit"], self.state["keep"] = self.unit, gap_share(dense_sse, data.total)
+        self.state["carries"] = True
         # An inner loop is cut off at about this cost.
         self.sweep_cost = self.plan.sweep_cost + (
             0.0 if penalties.whole_rows else 2e3 * n_loadings * core_size**0.5
@@ -127,7 +129,7 @@ class SparseFitter(Fitter):
         self.fill_gaps(selection.imputed)
 
     def run(self, stage: int, effort: Effort) -> int:
-        begin_stage(self.state, stage, effort.tol)
+        begin_stage(self.state, stage, TIGHTER * effort.tol)
         arguments = self.x, self.work, self.model, NOTHING, self.gaps, self.state
         for sweeps in slices(effort.max_iter, self.sweep_cost):
             if (status := advance_sparse(*arguments, len(sweeps))) != RUNNING:
@@ -198,7 +200,9 @@ class SparseFitter(Fitter):
                     core=contracted(core, _in_terms_of(a, basis), m),
                     thresholds=self.model.thresholds[m, : 1 if whole_rows else shape[m]]
                     / self.unit,
-                    floors=_floors(a, whole_rows) * bool(self.penalties.counts[m] and not held),
+                    floors=_floors(a, whole_rows)
+                    if self.penalties.counts[m] and not held
+                    else np.zeros(1),
                     l2=float(self.model.penalties[m]["refit_l2" if held else "l2"]),
                     whole_rows=whole_rows,
                     holds_zeros=held,

@@ -48,28 +48,27 @@ def _square_root(values: Array, mode: int) -> Array:
 def decompose(values: Array, mode: int, count: int | None, vectors: bool) -> tuple[Array, Array]:
     """An unfolding's singular values, and as many left vectors if asked.
 
-    The leading ``count`` are accurate; None asks that of all.
+    The leading ``count`` are accurate; None asks that of all. The caller holds BLAS to one thread.
     """
     size = values.shape[mode]
     tall = size * size > values.size
-    with serial_blas():
-        if tall:
-            matrix = np.asarray(rows_along(values, mode), np.float64)
-            gram = matrix.T @ matrix
-        else:
-            gram = functools.reduce(np.add, (slab @ slab.T for slab in _slabs(values, mode)))
-        squares, basis = np.linalg.eigh(gram) if vectors else (np.linalg.eigvalsh(gram), gram)
-        squares, basis = squares[::-1], basis[:, ::-1][:, :count]
-        if squares[:count][-1] > _GRAM_CONDITION * squares[0]:
-            singular = np.sqrt(np.maximum(squares, 0.0))
-            if tall and vectors:
-                basis = orthonormalize(contracted(matrix, basis / singular[:count], 1).copy("C"))
-            return singular, basis
-        matrix = matrix if tall else _square_root(values, mode)
-        if not vectors:
-            return np.linalg.svd(matrix, compute_uv=False), basis
-        basis, singular, _ = np.linalg.svd(matrix, full_matrices=False)
-        return singular, basis[:, :count]
+    if tall or values.size <= _SLAB_CELLS:
+        matrix = np.asarray(rows_along(values, mode), np.float64)
+        gram = matrix.T @ matrix if tall else matrix @ matrix.T
+    else:
+        gram = functools.reduce(np.add, (slab @ slab.T for slab in _slabs(values, mode)))
+    squares, basis = np.linalg.eigh(gram) if vectors else (np.linalg.eigvalsh(gram), gram)
+    squares, basis = squares[::-1], basis[:, ::-1][:, :count]
+    if squares[:count][-1] > _GRAM_CONDITION * squares[0]:
+        singular = np.sqrt(np.maximum(squares, 0.0))
+        if tall and vectors:
+            basis = orthonormalize(contracted(matrix, basis / singular[:count], 1).copy("C"))
+        return singular, basis
+    matrix = matrix if tall else _square_root(values, mode)
+    if not vectors:
+        return np.linalg.svd(matrix, compute_uv=False), basis
+    basis, singular, _ = np.linalg.svd(matrix, full_matrices=False)
+    return singular, basis[:, :count]
 
 
 def signed(basis: Array) -> Array:
@@ -78,4 +77,5 @@ def signed(basis: Array) -> Array:
 
 
 def leading_vectors(values: Array, mode: int, rank: int) -> Array:
-    return signed(decompose(values, mode, rank, vectors=True)[1])
+    with serial_blas():
+        return signed(decompose(values, mode, rank, vectors=True)[1])
