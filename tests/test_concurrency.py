@@ -14,6 +14,7 @@ import threadpoolctl
 from distributed import Client, LocalCluster
 
 import fastmultiway as fm
+from fastmultiway._runtime.threads import serial_blas
 
 from . import jobs
 from .support import RANKS, ROOT, SCHEMES, assert_identical, draw, linux_only, run_code
@@ -118,6 +119,22 @@ def test_every_layer_and_start_method(layer):
     if "not installed" in printed:
         pytest.skip(f"The {layer} layer is not installed")
     assert f"{jobs.fingerprint()} True 1" in printed
+
+
+def test_blas_is_held_and_restored_from_any_thread():
+    def counts():
+        pools = threadpoolctl.threadpool_info()
+        return {pool["num_threads"] for pool in pools if pool["user_api"] == "blas"}
+
+    fm.statis_dual(TABLES)
+    before, first, second = counts(), serial_blas(), serial_blas()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(first.__enter__).result()
+        assert counts() == {1}
+        with second:
+            pool.submit(first.__exit__, None, None, None).result()
+            assert counts() == {1}
+        assert counts() == before
 
 
 def test_the_callers_settings_are_left_alone():

@@ -73,10 +73,12 @@ def test_a_weighted_fit_is_the_fit_to_repeated_rows(penalty, steps, mode, monkey
 @may_degenerate
 @may_not_converge
 @pytest.mark.parametrize("name", ["harsh", "girls", "tv"])
-def test_warm_starts_do_not_inflate_stability(name, monkeypatch):
+@pytest.mark.parametrize("penalty", ["loadings", "rows"])
+def test_warm_starts_do_not_inflate_stability(name, penalty, monkeypatch):
     x, ranks, steps = draw("harsh", 0).x, RANKS, {}
     if name != "harsh":
         x, ranks, steps = real(name).values, (3, 3, 2), {"center": 0, "scale": 1}
+    steps["penalty"] = penalty
     counts = np.random.default_rng(0).multinomial(len(x), [1 / len(x)] * len(x), 200)
     monkeypatch.setattr(Design, "weights", lambda *_: 1.0 * counts)
     warm = fm.tucker_stability(x, ranks, n_resamples=200, **steps)

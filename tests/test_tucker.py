@@ -90,6 +90,12 @@ def test_preprocessing_is_done_and_undone(center, scale):
     close(fm.tucker(x, x.shape, center=center, scale=scale).reconstruct(), x)
 
 
+def test_a_slow_component_does_not_hide_behind_fast_ones():
+    x = fm.simulate_tucker((120, 110, 100), 2, noise_sd=0.01, rng=0).x
+    fit = fm.tucker(x, 3, n_starts=1)
+    assert fit.sse == pytest.approx(fm.tucker(x, 3, init=fit, tol=1e-14).sse, rel=1e-7)
+
+
 def test_starts():
     x = draw("noisy", 0).x
     fit = fm.tucker(x, RANKS)

@@ -6,11 +6,12 @@ child, the workqueue layer aborts when two threads enter it, and BLAS pools figh
 
 import contextlib
 import functools
+import itertools
 import multiprocessing
 import numbers
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -99,14 +100,22 @@ def _blas_pools() -> Any:
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
+def _set_blas_threads(counts: Iterable[int]) -> None:
+    for pool, count in zip(_blas_pools(), counts, strict=False):
+        pool.set_num_threads(count)
+        # From version 3.8, threadpoolctl ignores other threads until the one that set a limit
+        # lets go. Any thread may be the last to leave `serial_blas`.
+        if hasattr(pool, "clear_controlling_thread"):
+            pool.clear_controlling_thread()
+
+
 @contextlib.contextmanager
 def serial_blas() -> Iterator[None]:
     """Hold BLAS to one thread, so that results do not depend on its thread count."""
     with _Process.blas:
         if not _Process.blas_users:
             _Process.blas_threads = tuple(pool.get_num_threads() for pool in _blas_pools())
-            for pool in _blas_pools():
-                pool.set_num_threads(1)
+            _set_blas_threads(itertools.repeat(1))
         _Process.blas_users.append(threading.get_ident())
     try:
         yield
@@ -114,8 +123,7 @@ def serial_blas() -> Iterator[None]:
         with _Process.blas:
             _Process.blas_users.remove(threading.get_ident())
             if not _Process.blas_users:
-                for pool, count in zip(_blas_pools(), _Process.blas_threads, strict=True):
-                    pool.set_num_threads(count)
+                _set_blas_threads(_Process.blas_threads)
             _Process.blas.notify_all()
 
 

@@ -104,8 +104,10 @@ def statis_dual_stability(
         fit = posed.result(axes)
     settings = posed.settings._replace(tol=max(posed.settings.tol, PATH_TOL))
     job = StatisJob(fit, problem.dense, designs, counts, settings, retune and thresholds is None)
-    cost = 1e7 + 2.0 * posed.compromise.root.size * min(posed.compromise.root.shape)
-    draws = resample(job, designs, count, cost, random, runner)
+    arithmetic = 2.0 * posed.compromise.root.size * min(posed.compromise.root.shape)
+    if arithmetic < 1e7 and executor is None:  # Then Python dominates, and threads would queue.
+        runner = Runner(1, None, progress)
+    draws = resample(job, designs, count, 1e7 + arithmetic, random, runner)
     result = StatisStability(scheme, threshold, draws.flags, fit, draws.loadings)
     result.warn_of_trouble(trouble_with(fit))
     return result
