@@ -110,6 +110,14 @@ def test_tables_are_matched_by_column_name():
         fm.statis_dual(tables | {2019: tables[2019].drop(columns="TNF")})
 
 
+def test_odd_spaces_and_a_trailing_separator():
+    frame = LONG.assign(site="site " + LONG.site)
+    x = fm.from_long(changed(frame, 4, "site", "site\N{NO-BREAK SPACE}a"), MODES, "value")
+    close(x.values, CUBE.values)
+    wide = pd.read_csv(io.StringIO(WIDE.to_csv(index=False).replace("\n", ",\n")))
+    close(fm.from_tables(wide.groupby("year")).values, CUBE.values)
+
+
 def test_modes_go_by_name_and_rows_by_label():
     fit = fm.tucker(CUBE, {"site": 3, "gene": 2}, center="site", scale="gene")
     assert_identical(fit.core, fm.tucker(CUBE.values, (3, 2, None), center=0, scale=1).core)

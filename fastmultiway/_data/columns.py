@@ -12,15 +12,18 @@ from .notices import optional
 
 
 def tidy(labels: Iterable[Any], where: str) -> list[Any]:
-    """Labels without stray spaces. Two that differ only in case are too likely one to guess."""
-    cleaned = [match_key(label) if isinstance(label, str) else label for label in labels]
-    spellings: dict[str, str] = {}
-    for label in cleaned:
-        if isinstance(label, str) and spellings.setdefault(label.casefold(), label) != label:
-            raise ValueError(
-                f"{where} has labels that differ only in case: {spellings[label.casefold()]!r} and "
-                f"{label!r}. Spell them alike, or rename one if they are different."
-            )
+    """Each label as first spelt, but for stray spaces. Case is too likely a slip to guess at."""
+    cleaned = list(labels)
+    spellings: dict[str, tuple[str, str]] = {}
+    for at, label in enumerate(cleaned):
+        if isinstance(label, str):
+            key = match_key(label)
+            known, cleaned[at] = spellings.setdefault(key.casefold(), (key, label.strip()))
+            if known != key:
+                raise ValueError(
+                    f"{where} has labels that differ only in case: {known!r} and {key!r}. Spell "
+                    "them alike, or rename one if they are different."
+                )
     return cleaned
 
 

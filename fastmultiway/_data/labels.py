@@ -39,9 +39,9 @@ def mention(labels: Iterable[Any], most: int = 6) -> str:
 
 
 def match_key(label: Any) -> Any:
-    """What a label is compared by: stray spaces, and the type that holds a date, do not count."""
+    """What a label is compared by: spacing, and the type that holds a date, do not count."""
     if isinstance(label, str):
-        return unicodedata.normalize("NFC", label.strip())
+        return unicodedata.normalize("NFC", " ".join(label.split()))
     return show(label) if isinstance(label, np.datetime64) or hasattr(label, "year") else label
 
 

@@ -11,6 +11,7 @@ from .columns import as_frame, is_numeric, parse_number, read_labels, read_numbe
 from .labels import Labels, as_levels, mention, show
 from .notices import is_from, optional
 
+_NO_NAME = re.compile(r"Unnamed: \d+|")
 _ID_NAME = re.compile(r"(?i:(.*[ _.-])?id|id[ _.-].*|index|unnamed: \d+|)|.*[a-z]I[Dd]")
 
 
@@ -71,7 +72,11 @@ def _read_frame(native: Any, where: str) -> Sheet:
         if plain and not any(isinstance(h, str) and _ID_NAME.fullmatch(h.strip()) for h in headers):
             return Sheet(native.to_numpy(np.float64), rows, as_levels(headers), names)
     frame = as_frame(native, where)
-    columns = list(frame.iter_columns())
+    columns = [  # A separator at the end of each line makes a column with no name and no cells.
+        column
+        for column in frame.iter_columns()
+        if not (_NO_NAME.fullmatch(str(column.name)) and column.is_null().all())
+    ]
     if (naming := next(filter(_names_rows, columns), None)) is not None:
         columns = [column for column in columns if column is not naming]
         if rows is None or (names[0] is None and rows.dtype.kind == "i"):
