@@ -4,6 +4,8 @@ import hashlib
 import os
 import time
 
+import numpy as np
+
 import fastmultiway as fm
 
 
@@ -13,6 +15,8 @@ def fingerprint(_=None, **options):
     arrays = [
         fm.tucker(small, 3, **options).core,
         fm.tucker(large, 3, **options).core,
+        fm.tucker(np.where(large > 9.0, np.nan, large), 3, n_starts=1, **options).core,
+        fm.statis_dual(large.reshape(240, 400, 2), **options).axes,
         fm.hosvd(large, 3, **options).core,
         fm.sparse_tucker(large, 3, **options).core,
         fm.tucker_stability(small, 3, n_resamples=30, rng=0, **options).loadings[1],

@@ -77,8 +77,17 @@ def test_a_large_grid_shares_a_compressed_tensor():
     assert_nested(choice)
 
 
-def test_one_start_still_nests():
-    assert_nested(fm.select_ranks(TUTORIAL["x"], (6, 5, 3), n_starts=1))
+@pytest.mark.parametrize("init", ["auto", "random", [normal(24, 6), normal(6, 5), normal(4, 3)]])
+def test_one_start_still_nests(init):
+    assert_nested(fm.select_ranks(TUTORIAL["x"], (6, 5, 3), n_starts=1, init=init))
+
+
+@pytest.mark.parametrize(("gain", "expected"), [(105.0, (4, 4, 3)), (125.0, (5, 4, 3))])
+def test_auto_takes_a_second_look_at_a_weak_component(gain, expected):
+    # With unit noise, the penalty for this component is 135, and noise reaches about 92.
+    candidates, sse = [(4, 4, 3), (5, 4, 3), (6, 5, 4)], [14643.0, 14643.0 - gain, 14400.0]
+    assert fm.pick_ranks(candidates, sse, (50, 30, 10), "noise") == (4, 4, 3)
+    assert fm.pick_ranks(candidates, sse, (50, 30, 10)) == expected
 
 
 def test_the_default_grid_is_bounded():

@@ -18,7 +18,7 @@ _UNTOUCHED = Preprocessing()
 
 
 class Observed(NamedTuple):
-    """Cells that nothing may write to. Only large, complete ones can be float32 or Fortran."""
+    """Cells that fits share. Only large, complete ones can be float32 or Fortran."""
 
     values: Array  # Zero in the gaps.
     total: float
@@ -27,6 +27,7 @@ class Observed(NamedTuple):
     preprocessing: Preprocessing = _UNTOUCHED
     unobserved: tuple[Array, ...] = ()  # Per mode, rows with no observed cell; () with no gaps.
     peak: float = 0.0  # The largest magnitude, if there are gaps.
+    expendable: bool = False  # A single fit will use these, so it may fill the gaps in place.
 
     @property
     def n_observed(self) -> int:

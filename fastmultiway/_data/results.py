@@ -72,11 +72,11 @@ class Result(Record):
     def __post_init__(self) -> None:
         for value in vars(self).values():
             if type(value) is np.ndarray:
-                value.setflags(False)  # By position, which is several times quicker.
+                value.setflags(write=False)
             elif type(value) is tuple:
                 for member in value:
                     if type(member) is np.ndarray:
-                        member.setflags(False)
+                        member.setflags(write=False)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

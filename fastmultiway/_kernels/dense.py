@@ -37,6 +37,7 @@ PROGRESS = np.dtype(
         ("streak", np.int64),  # Extrapolated sweeps since the last restart.
         ("quiet", np.int64),  # Sweeps in a row that gained less than the tolerance.
         ("joined", np.int64),
+        ("guess", np.float64),  # Of the final SSE, or 0.
     ]
 )
 Progress = Annotated[Any, from_dtype(PROGRESS)]
@@ -131,7 +132,9 @@ def advance(
         bounded = momentum == 0.0 and progress.sweeps > 0
         before, after, contraction = _sweep(x, work, previous, 0.0 if gappy else momentum, bounded)
         sse, fitted_gaps, distance = total - after, 0.0, 0.0
-        shrinkage = SHRINKAGE * min(1.0, max(0.0, progress.sse / total))
+        # After one sweep over empty gaps, the SSE is still far too high to set the shrinkage.
+        estimate = progress.sse if progress.sweeps > 1 else progress.guess
+        shrinkage = SHRINKAGE * min(1.0, max(0.0, estimate / total))
         if gappy:
             fitted_gaps, surplus, distance = impute(
                 x, work, work.factors, gaps, 1.0 - shrinkage, momentum

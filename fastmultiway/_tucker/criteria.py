@@ -82,19 +82,46 @@ def _diffit(table: FitTable) -> int | None:
     return best[1 + peaks[np.argmax(_ratios(gains[peaks]))]] if len(peaks) > 1 else None
 
 
-def _noise(table: FitTable) -> int | None:
+def _noise_penalty(table: FitTable) -> Array:
+    """What noise alone would gain for each model, in noise variances. Infinite near saturation."""
     cells, parameters = table.n_observed, table.parameters
     roots = np.sqrt(table.candidates * np.array(table.shape, np.float64))
     pairs = np.square(roots.sum(1)) - np.square(roots).sum(1)  # Twice the sum over pairs of modes.
-    score = cells * np.log(np.maximum(table.sse, 1e-300)) + 1.5 * parameters + pairs
-    usable = np.flatnonzero(cells - parameters >= cells / 4)
-    return usable[np.argmin(score[usable])] if len(usable) else None
+    return np.where(cells - parameters >= cells / 4, 1.5 * parameters + pairs, np.inf)
+
+
+def _noise(table: FitTable) -> int | None:
+    score = table.n_observed * np.log(np.maximum(table.sse, 1e-300)) + _noise_penalty(table)
+    return int(np.argmin(score)) if score.min() < np.inf else None
+
+
+def _with_weak_components(table: FitTable, pick: int) -> int:
+    """Add single components that the penalty narrowly refused, and that stand above noise's edge.
+
+    One more component in a mode is the leading singular value of a residual matrix. For noise,
+    that has a Tracy–Widom distribution (Johnstone, 2001). Both margins were set by simulation.
+    """
+    penalty, inside = _noise_penalty(table), table.inside()
+    while table.sse[pick] > 0.0:
+        ranks, steps = table.candidates[pick], table.candidates - table.candidates[pick]
+        larger = np.flatnonzero((steps.sum(1) == 1) & (steps.min(1) == 0) & inside)
+        modes = steps[larger].argmax(1)
+        sides = np.array([table.shape, ranks.prod() // ranks]) - ranks
+        roots = np.sqrt(np.maximum(sides[:, modes], 1))
+        edge, freedom = roots.sum(0), table.n_observed - table.parameters[pick]
+        gains = freedom * (1.0 - table.sse[larger] / table.sse[pick])
+        excess = (gains - edge**2) / (edge * np.cbrt((1.0 / roots).sum(0)))
+        excess[gains < 0.85 * (penalty[larger] - penalty[pick])] = 0.0
+        if not (excess > 3.0).any():
+            break
+        pick = larger[np.argmax(excess)]
+    return pick
 
 
 def _auto(table: FitTable) -> int | None:
     pick, inside = _noise(table), table.inside()
     if pick is not None and inside[pick]:
-        return pick
+        return _with_weak_components(table, pick)
     options = (_hull(table, inside), pick, _hull(table), 0 if len(table.sse) == 1 else None)
     return next((option for option in options if option is not None), None)
 

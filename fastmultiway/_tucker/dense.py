@@ -122,6 +122,7 @@ def tucker(
     effort, start = read_effort(n_starts, tol, max_iter, rng, init), read_init(init, labels, ranks)
     with team(workers, values.size >= PARALLEL_CELLS) as parallel:
         data = observe(values, labels, center, scale, parallel)
+        data = data._replace(expendable=True) if data.gaps.size else data
         solution = fit_dense(data, ranks, effort, start, parallel)
     data.warn_of_faults()
     if not solution.converged:

@@ -97,12 +97,12 @@ def _from_neighbour(
 
 
 def _cold_starts(
-    hosvd: Factors, data: Observed, models: list[Ranks], effort: Effort
+    init: Factors, data: Observed, models: list[Ranks], effort: Effort
 ) -> list[Solution]:
     solutions = []
     for ranks in models:
         fitter = DenseFitter(data, ranks)
-        fitter.start_from(hosvd, effort.seed)
+        fitter.start_from(init, effort.seed)
         begun = None if effort.n_starts == 1 else explore(fitter, effort, _PATIENCE)[0]
         solutions.append(fitter.solve(effort, begun))
     return solutions
@@ -150,26 +150,33 @@ def _enforce_nesting(data: Observed, grid: Grid, effort: Effort) -> None:
             grid[ranks] = min(grid[ranks], inner, key=lambda solution: solution.sse)
 
 
-def fit_grid(data: Observed, models: list[Ranks], effort: Effort, runner: Runner) -> Grid:
+def largest(models: list[Ranks]) -> Ranks:
+    return tuple(map(max, zip(*models, strict=True)))
+
+
+def fit_grid(
+    data: Observed, models: list[Ranks], effort: Effort, init: Factors | None, runner: Runner
+) -> Grid:
     """Every mode counts as reduced here, so that any fit can be cut down to start another."""
-    limits = tuple(map(max, zip(*models, strict=True)))
+    limits = largest(models)
     if data.values.size > max(COMPRESS_CELLS, 8 * math.prod(limits)):
-        near = best_fit(data, limits, effort._replace(n_starts=1, tol=1e-4))
+        near = best_fit(data, limits, effort._replace(n_starts=1, tol=1e-4), init)
         small, bases = compress(data, limits, near, effort, False)
-        rough = _search(small, models, effort._replace(tol=max(effort.tol, ROUGH)), runner)
+        rough = _search(small, models, effort._replace(tol=max(effort.tol, ROUGH)), None, runner)
         starts = [(r, s._replace(factors=lift(s.factors, bases))) for r, s in rough.items()]
         grid = dict(zip(models, _in_chunks(_polish, data, starts, effort, runner), strict=True))
     else:
-        grid = _search(data, models, effort, runner)
+        grid = _search(data, models, effort, init, runner)
     _enforce_nesting(data, grid, effort)
     return grid
 
 
-def _search(data: Observed, models: list[Ranks], effort: Effort, runner: Runner) -> Grid:
-    hosvd = [
-        leading_vectors(data.values, m, max(r)) for m, r in enumerate(zip(*models, strict=True))
-    ]
-    solutions = _in_chunks(functools.partial(_cold_starts, hosvd), data, models, effort, runner)
+def _search(
+    data: Observed, models: list[Ranks], effort: Effort, init: Factors | None, runner: Runner
+) -> Grid:
+    if init is None:
+        init = [leading_vectors(data.values, m, rank) for m, rank in enumerate(largest(models))]
+    solutions = _in_chunks(functools.partial(_cold_starts, init), data, models, effort, runner)
     grid = dict(zip(models, solutions, strict=True))
     if effort.n_starts != 1:
         _trade(data, grid, effort)

@@ -66,7 +66,7 @@ class DenseFitter(Fitter):
     def run(self, tol: float, max_iter: int, known: Attempt | None = None) -> bool:
         total, progress = self.data.total, self.progress
         floor, goal = (known.sse * (1.0 - ROUGH), known.loadings) if known else (0.0, NOTHING)
-        self.record[0] = total, tol, floor, self.sse_guess, 0.0, 0.0, 0, 0, 0, 0
+        self.record[0] = total, tol, floor, total, 0.0, 0.0, 0, 0, 0, 0, self.sse_guess
         arguments = self.x, self.work, self.previous, self.gaps, goal, progress
         for sweeps in slices(max_iter, self.plan.sweep_cost):
             if advance(*arguments, len(sweeps)):
@@ -76,7 +76,7 @@ class DenseFitter(Fitter):
     def attempt(self, effort: Effort, known: Attempt | None = None) -> Attempt:
         """Run the present start to the rough tolerance, or until it joins a known one."""
         self.run(max(effort.tol, ROUGH), effort.max_iter, known)
-        total, _, _, sse, fitted_gaps, _, sweeps, _, _, joined = self.progress.item()
+        total, _, _, sse, fitted_gaps, _, sweeps, _, _, joined, _ = self.progress.item()
         if known and joined:
             return Attempt(*known[:-1], sweeps)
         loss = sse + (1.0 - gap_share(sse, total)) * fitted_gaps if fitted_gaps else sse

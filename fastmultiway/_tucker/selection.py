@@ -14,10 +14,10 @@ from .._data.observed import observe
 from .._data.results import Report, Result, Table, percent
 from .._runtime.tasks import Runner
 from .criteria import CRITERIA, FitTable, no_answer
-from .dense import MAX_ITER, TOL, fit_dense, read_effort
+from .dense import MAX_ITER, TOL, fit_dense, read_effort, read_init
 from .fit import TuckerFit
 from .folds import N_FOLDS, mean_and_error, simplest_within_error
-from .grid import fit_grid, held_out_errors, list_candidates
+from .grid import fit_grid, held_out_errors, largest, list_candidates
 from .ranks import Ranks, degrees_of_freedom, require_enough_cells
 
 
@@ -128,6 +128,7 @@ def select_ranks(
     center: Any = None,
     scale: Any = None,
     n_starts: int | str = "auto",
+    init: Any = "auto",
     tol: float = TOL,
     max_iter: int = MAX_ITER,
     rng: Seed = 0,
@@ -146,10 +147,10 @@ def select_ranks(
     max_ranks : int, sequence or dict, optional
         Cut to each mode's size. The default is 7, or less where that makes over 500 models.
     criterion : {"auto", "noise", "hull", "diffit", "elbow", "cv"}
-        "auto" is "noise", a penalised likelihood, if its pick lies inside the grid; otherwise
-        it is "hull". "cv" holds out cells in five folds.
-    center, scale, n_starts, tol, max_iter, rng
-        As for `tucker`.
+        "auto" is "noise", a penalised likelihood, with a second look at weak components, if
+        its pick lies inside the grid; otherwise it is "hull". "cv" holds out cells in five folds.
+    center, scale, n_starts, init, tol, max_iter, rng
+        As for `tucker`. Factors in ``init`` have the largest ranks, and are cut for each model.
     workers, executor, progress
         As for `tucker_stability`.
 
@@ -168,12 +169,13 @@ def select_ranks(
     effort, runner = read_effort(n_starts, tol, max_iter, rng), Runner(workers, executor, progress)
     values, labels = read_array(x)
     models = list_candidates(max_ranks, labels)
+    first = read_init(init, labels, largest(models))
     data = observe(values, labels, center, scale)
     require_enough_cells(data, models[0])
     if data.gaps.size:
         models = [ranks for ranks in models if degrees_of_freedom(data, ranks) > -1e-6]
     data.warn_of_faults()
-    grid = fit_grid(data, models, effort, runner)
+    grid = fit_grid(data, models, effort, first, runner)
     # Below this floor, fits differ only by rounding error, or by how far imputation went.
     floor = (1e-11 if data.gaps.size else 1e-26) * data.total
     sse = np.array([solution.sse for solution in grid.values()])

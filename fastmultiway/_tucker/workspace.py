@@ -9,8 +9,9 @@ import numpy as np
 
 from .._data.checks import Array
 from .._data.observed import Observed
+from .._kernels.compiler import address_of
 from .._kernels.dense import finish
-from .._kernels.gaps import SHRINKAGE, Gaps, impute
+from .._kernels.gaps import SHRINKAGE, Gaps, fill_in_parallel, impute
 from .._kernels.projection import MODE, Workspace
 from .algebra import expand, residual_blocks, tensor_of
 from .ranks import Ranks
@@ -19,7 +20,7 @@ Factors = Sequence[Array | None]  # None leaves a mode unreduced.
 
 _LARGE_CELLS = 1 << 21
 _CANCELLATION = 1e-5
-_COMPLETE = Gaps(np.empty(0, np.int64), np.empty(0), 0.0)
+_COMPLETE = Gaps(np.empty(0, np.int64), np.empty(0), 0.0, 0)
 
 
 class Solution(NamedTuple):
@@ -97,7 +98,7 @@ class Fitter:
 
     def __init__(self, data: Observed, ranks: Ranks, parallel: bool = False) -> None:
         self.data, self.ranks = data, ranks
-        self.cells = data.values.copy() if data.gaps.size else data.values
+        self.cells = data.values.copy() if data.gaps.size and not data.expendable else data.values
         self.flipped = not self.cells.flags.c_contiguous
         self.plan = plan = plan_for(self.cells.shape, ranks, self.flipped)
         self.x = tensor_of(self.cells, parallel)
@@ -105,7 +106,9 @@ class Fitter:
         self.sse_guess = 0.0  # Sets the shrinkage of the first imputation.
         self.gaps = _COMPLETE
         if data.gaps.size:  # Dask hands its workers read-only arrays.
-            self.gaps = Gaps(np.require(data.gaps, None, "W"), np.zeros(data.gaps.size), data.peak)
+            places = np.require(data.gaps, None, "W")
+            team = address_of(fill_in_parallel) if parallel else 0
+            self.gaps = Gaps(places, np.zeros(places.size), data.peak, team)
         self.targets = self.gaps.targets
 
     def split(self, loadings: Array) -> list[Array | None]:

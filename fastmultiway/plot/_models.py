@@ -9,7 +9,6 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from .._data import checks
 from .._data.checks import Array
 from .._data.labels import Labels, Mode, positions
-from .._kernels.rotation import align
 from .._runtime.threads import serial_blas
 from .._statis.fit import SparseStatisFit, StatisFit
 from .._tucker.algebra import rows_along
@@ -46,8 +45,7 @@ def _factor(result: Any, mode: Mode) -> tuple[Array, Labels, str]:
 def loadings(result: Any, other: Any = None, *, mode: Mode = 0, ax: Any = None) -> Any:
     """A mode's loadings as a heat map, with zeros blank.
 
-    A second fit, ``other``, stands to the right, with its components in the order and sign of
-    the first's where it has as many. For STATIS the loadings are the axes.
+    A second fit, ``other``, stands to the right. For STATIS the loadings are the axes.
     """
     cells, rows, kind = _factor(result, mode)
     columns = [str(r + 1) for r in range(cells.shape[1])]
@@ -58,7 +56,6 @@ def loadings(result: Any, other: Any = None, *, mode: Mode = 0, ax: Any = None) 
         second, own, other_kind = _factor(other, mode)
         order = positions(rows.rows(0), own.rows(0), "other")
         second = second if order is None else second[order]
-        second = align(second, cells) if second.shape == cells.shape and cells.size else second
         columns += ["", *(str(r + 1) for r in range(second.shape[1]))]
         gap, cells = cells.shape[1], np.hstack([cells, np.zeros((len(cells), 1)), second])
         names = ("first", "second") if kind == other_kind else (kind, other_kind)

@@ -162,4 +162,4 @@ def intervals(
     ax.plot(loadings[:, column], places, "o", color=INK, markersize=2.0 * thickness)
     ax.set_ylim(len(places) - 0.3, -0.7)
     name_ticks(ax.yaxis, rows.rows(0))
-    return caption(ax, f"Loading on component {component}, {100 * level:g}% interval", rows.name(0))
+    return caption(ax, f"Loading {component}, with {100 * level:g}% interval", rows.name(0))
