@@ -84,6 +84,14 @@ def test_reordering_only_reorders(method, missing):
     close(fit.transform(tables[2]), fit.scores[2])
 
 
+def test_a_full_set_of_axes_accounts_for_everything():
+    fit = fm.statis_dual(fm.simulate_tables((20, 30, 25), 6, rng=0).tables, 6)
+    close(fit.contributions.sum(0), np.ones(6))
+    close(fit.squared_cosines.sum(1), np.ones(6))
+    close(fit.table_contributions.sum(0), np.ones(6))
+    close(np.vstack(fit.row_squared_cosines).sum(1), np.ones(75))
+
+
 def test_masses_weigh_the_variables():
     tables, masses = fm.simulate_tables((20, 30), 6, rng=0).tables, np.arange(1.0, 7.0)
     weighted = [table * np.sqrt(6 * masses / masses.sum()) for table in tables]

@@ -1,6 +1,9 @@
 """Reading one table: its numbers, and the labels of its rows and columns."""
 
+import collections
+import functools
 import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,14 +51,35 @@ def _names_rows(column: Any) -> bool:
     return len(set(texts)) == len(texts) > 1 and all(parse_number(t) is None for t in texts)
 
 
-def _refuse_counters(values: Array, columns: Array, where: str) -> None:
-    if len(values) >= 10:
-        for column in np.flatnonzero(values[1] - values[0] == 1.0):
+def _refuse_counters(sheet: Sheet, where: str) -> None:
+    values = sheet.values
+    if len(values) >= 10 and sheet.columns is not None:
+        for column in (values[1] - values[0] == 1.0).nonzero()[0]:
             if (np.diff(values[:, column]) == 1.0).all():
                 raise ValueError(
-                    f"In {where}, column {mention([columns[column]])} counts the rows, like an ID. "
-                    "Drop it or make it the index. If it is a variable, pass arrays."
+                    f"In {where}, column {mention([sheet.columns[column]])} counts the rows, like "
+                    "an ID. Drop it or make it the index. If it is a variable, pass arrays."
                 )
+
+
+def _headers(given: Sequence[Any], where: str) -> Array:
+    headers = tidy(given, f"The header of {where}")
+    if len(set(headers)) < len(headers):
+        repeated = (h for h, count in collections.Counter(headers).items() if count > 1)
+        raise ValueError(
+            f"In {where}, columns are repeated: {mention(repeated)}. Rename or drop them."
+        )
+    return as_levels(headers)
+
+
+@functools.lru_cache(maxsize=2)
+def _plain_headers(given: tuple[str, ...]) -> Array | None:
+    """Tidy headers, or None if one needs a closer look. Tables mostly repeat them."""
+    try:
+        headers = _headers(given, "")
+    except ValueError:
+        return None
+    return None if any(map(_ID_NAME.fullmatch, headers)) else headers
 
 
 def _read_frame(native: Any, where: str) -> Sheet:
@@ -65,12 +89,12 @@ def _read_frame(native: Any, where: str) -> Sheet:
         index, names = native.index, (native.index.name, native.columns.name)
         default = is_from(index, "pandas", "RangeIndex") and index.name is None and index.step == 1
         rows = None if default else as_levels(index)
-        headers, plain = (
-            native.columns.tolist(),
-            all(isinstance(t, np.dtype) and t.kind in "fiub" for t in set(native.dtypes)),
-        )
-        if plain and not any(isinstance(h, str) and _ID_NAME.fullmatch(h.strip()) for h in headers):
-            return Sheet(native.to_numpy(np.float64), rows, as_levels(headers), names)
+        headers, values = native.columns.tolist(), native.to_numpy()
+        if values.dtype.kind in "fiub" and all(type(header) is str for header in headers):
+            if (plain := _plain_headers(tuple(headers))) is not None:
+                return Sheet(np.asarray(values, np.float64), rows, plain.copy(), names)
+        elif values.dtype.kind in "fiub" and not any(isinstance(h, str) for h in headers):
+            return Sheet(np.asarray(values, np.float64), rows, _headers(headers, where), names)
     frame = as_frame(native, where)
     columns = [  # A separator at the end of each line makes a column with no name and no cells.
         column
@@ -89,24 +113,16 @@ def _read_frame(native: Any, where: str) -> Sheet:
             f"In {where}, column {column.name!r}",
             lambda row: f"row {row if rows is None else mention([rows[row]])}",
         )
-    return Sheet(values, rows, as_levels([column.name for column in columns]), names)
+    return Sheet(values, rows, _headers([column.name for column in columns], where), names)
 
 
 def read_sheet(table: Any, where: str) -> Sheet:
     if type(table) is not np.ndarray and hasattr(table, "columns"):
         sheet = _read_frame(table, where)
-        headers = as_levels(tidy(sheet.columns, f"The header of {where}"))  # type: ignore[arg-type]
-        if len(set(headers)) < len(headers):
-            repeated = (h for at, h in enumerate(headers) if h in list(headers[:at]))
-            raise ValueError(
-                f"In {where}, columns are repeated: {mention(repeated)}. Rename or drop them."
-            )
-        sheet = sheet._replace(columns=headers)
-        if sheet.rows is not None:  # Wholly blank rows are no data.
-            sheet = sheet.take(
-                ~(optional("pandas").isna(sheet.rows) & np.isnan(sheet.values).all(1))
-            )
-        _refuse_counters(sheet.values, headers, where)
+        if sheet.rows is not None and np.isnan(sheet.values[:, :1]).any():
+            blank = optional("pandas").isna(sheet.rows) & np.isnan(sheet.values).all(1)
+            sheet = sheet.take(~blank)
+        _refuse_counters(sheet, where)
     elif is_from(table, "xarray", "DataArray") and table.ndim == 2:
         values, labels = read_array(table, where)
         sheet = Sheet(values, labels.given(0), labels.given(1), (labels.name(0), labels.name(1)))

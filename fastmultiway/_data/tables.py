@@ -38,7 +38,8 @@ class Tables(NamedTuple):
     labels: Labels  # Of the tables, as one mode.
 
     def where(self, table: int) -> str:
-        return f"table {mention([self.labels.rows(0)[table]])}"
+        keys = self.labels.given(0)
+        return f"table {table if keys is None else mention([keys[table]])}"
 
     def flipped(self) -> "Tables":
         return Tables([sheet.flipped() for sheet in self.sheets], self.labels)

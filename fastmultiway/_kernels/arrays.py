@@ -17,7 +17,6 @@ from .compiler import inline, routine
 Vector = Annotated[NDArray[np.float64], types.Array(types.float64, 1, "C")]
 Matrix = Annotated[NDArray[np.float64], types.Array(types.float64, 2, "C")]
 Integers = Annotated[NDArray[np.int64], types.Array(types.int64, 1, "C")]
-IntegerMatrix = Annotated[NDArray[np.int64], types.Array(types.int64, 2, "C")]
 ConstVector = Annotated[NDArray[np.float64], types.Array(types.float64, 1, "C", readonly=True)]
 ConstMatrix = Annotated[NDArray[np.float64], types.Array(types.float64, 2, "C", readonly=True)]
 ConstIntegers = Annotated[NDArray[np.int64], types.Array(types.int64, 1, "C", readonly=True)]

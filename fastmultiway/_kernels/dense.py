@@ -56,9 +56,9 @@ def _extrapolate(basis: Matrix, previous: ConstMatrix, momentum: float) -> Matri
 def _contraction(y: ConstMatrix, basis: ConstMatrix) -> float:
     """A bound on the share of its error that a subspace step leaves, near the optimum."""
     right = cross(y, basis)
-    root, independence = whiten(cross(right, right))
+    root, smallest = whiten(cross(right, right))
     ratio = (squares(y) - squares(right)) * squares(root)  # What is left, over the weakest kept.
-    return min(1.0, ratio * ratio) if independence > 0.0 else 1.0
+    return min(1.0, ratio * ratio) if smallest > 0.0 else 1.0
 
 
 @routine

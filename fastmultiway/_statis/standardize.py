@@ -91,7 +91,7 @@ def standardize(values: Array, scale: bool, where: str, labels: Labels) -> Stand
     learned = np.empty(2 * table.shape[1])
     preprocess_in_place(table, (0,), (1,), NOTHING, learned)
     spread = learned[table.shape[1] :].copy()
-    if not spread.any():
+    if not np.count_nonzero(spread):
         raise ValueError(
             f"Every column of {where} is constant or missing, so it has no structure. Drop it."
         )
@@ -103,6 +103,4 @@ def standardize(values: Array, scale: bool, where: str, labels: Labels) -> Stand
         preprocess_in_place(table, (0,), (1,) * scale, NOTHING, learned)
     if not scale:
         table *= spread
-    return Standardized(
-        table, 0 if gaps is None else int(gaps.sum()), np.flatnonzero(spread == 0.0)
-    )
+    return Standardized(table, 0 if gaps is None else int(gaps.sum()), (spread == 0.0).nonzero()[0])

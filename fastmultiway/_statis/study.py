@@ -22,7 +22,7 @@ from .standardize import Standardized, standardize
 def _observed_rows(sheet: Sheet) -> Array | None:
     """Which rows have an observed cell, or None if all do."""
     suspects = np.isnan(sheet.values[:, 0])
-    return np.asarray(~np.isnan(sheet.values).all(1)) if suspects.any() else None
+    return np.asarray(~np.isnan(sheet.values).all(1)) if np.count_nonzero(suspects) else None
 
 
 def _refuse_unobserved(sheets: list[Sheet], columns: Labels, what: str) -> None:

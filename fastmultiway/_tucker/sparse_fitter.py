@@ -8,7 +8,7 @@ import numpy as np
 
 from .._data.checks import NOTHING, Array
 from .._data.observed import Observed
-from .._kernels.linalg import column_signs, orthonormalize, pseudo_inverse, whiten
+from .._kernels.linalg import column_signs, independence, orthonormalize, pseudo_inverse
 from .._kernels.projection import ALL_MODES, project
 from .._kernels.sparse import (
     CONVERGED,
@@ -149,9 +149,10 @@ class SparseFitter(Fitter):
 
     def _independence(self) -> Array:
         """For each oblique factor, the least share of a column that the others leave."""
-        grams = (contracted(a, a, 0) for m, a, _ in self._matrices() if self._is_oblique(m))
-        alive = (gram[np.ix_(*[gram.diagonal() > 0.0] * 2)] for gram in grams)
-        return np.array([whiten(gram * self.unit**2)[1] for gram in alive])
+        loadings = enumerate(self.split(self.model.loadings))
+        return np.array(
+            [independence(a) for m, a in loadings if a is not None and self._is_oblique(m)]
+        )
 
     def _is_oblique(self, mode: int) -> bool:
         return bool(self.model.penalties[mode]["kind"] == LOADINGS)

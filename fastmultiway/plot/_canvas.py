@@ -12,9 +12,8 @@ from .._data.results import Result
 from ._text import SMALL, name_ticks
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
-BLUE, RED, GREEN, ORANGE, PURPLE, SKY = COLOURS = (
-    "#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9",
-)  # fmt: skip
+BLUE, RED, SKY = "#0072B2", "#D55E00", "#56B4E9"
+COLOURS = BLUE, RED, "#009E73", "#E69F00", "#CC79A7", SKY
 GREY, INK = "#999999", "#222222"
 
 Kind = TypeVar("Kind", bound=Result)
