@@ -96,6 +96,18 @@ def test_a_slow_component_does_not_hide_behind_fast_ones():
     assert fit.sse == pytest.approx(fm.tucker(x, 3, init=fit, tol=1e-14).sse, rel=1e-7)
 
 
+@pytest.mark.parametrize("order", "CF")
+def test_holding_a_settled_mode_reaches_the_optimum(order):
+    # The last mode has its true rank and settles at once. The others go on to fit noise.
+    x = np.asarray(fm.simulate_tucker((110, 100, 90), 4, rng=0).x, order=order)
+    fit = fm.tucker(x, (6, 6, 4), n_starts=1)
+    assert fit.n_iter < 15
+    for mode, factor in enumerate(fit.factors):
+        y = naive.rows(naive.project(x, fit.factors, mode), mode)
+        best = np.square(np.linalg.svd(y, compute_uv=False)[: factor.shape[1]]).sum()
+        assert fit.total_ss - best == pytest.approx(fit.sse, rel=1e-8)
+
+
 def test_starts():
     x = draw("noisy", 0).x
     fit = fm.tucker(x, RANKS)

@@ -21,16 +21,18 @@ def view_from(shape: Sequence[int], mode: int) -> tuple[int, int, int]:
     return math.prod(shape[:mode]), shape[mode], math.prod(shape[mode + 1 :])
 
 
-def contracted(values: Array, matrix: Array, mode: int, parallel: bool = False) -> Array:
-    """Contract a mode of a float array with the rows of a matrix."""
+def contracted(
+    values: Array, matrix: Array, mode: int, parallel: bool = False, room: Array | None = None
+) -> Array:
+    """Contract a mode of a float array with the rows of a matrix, into any given ``room``."""
     if not values.flags.c_contiguous:
         if values.flags.f_contiguous:
-            return contracted(values.T, matrix, values.ndim - 1 - mode, parallel).T
+            return contracted(values.T, matrix, values.ndim - 1 - mode, parallel, room).T
         values = np.ascontiguousarray(values)
     shape = (*values.shape[:mode], matrix.shape[1], *values.shape[mode + 1 :])
     if values.size == 0 or matrix.size == 0:
         return np.zeros(shape)
-    out = np.empty(shape)
+    out = np.empty(shape) if room is None else room[: math.prod(shape)].reshape(shape)
     view = view_from(values.shape, mode)
     contract(tensor_of(values, parallel), view, np.ascontiguousarray(matrix), out.reshape(-1))
     return out

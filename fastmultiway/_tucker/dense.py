@@ -12,9 +12,10 @@ from .._data.notices import ConvergenceWarning, warn
 from .._data.observed import Observed, observe
 from .._kernels.products import PARALLEL_CELLS
 from .._runtime.threads import team
+from .dense_fitter import Effort
 from .fit import TuckerFit
 from .ranks import Ranks, read_ranks, reduced_only, require_enough_cells
-from .search import Effort, best_fit
+from .search import best_fit
 from .workspace import Factors, Solution
 
 TOL, MAX_ITER = 1e-10, 10_000

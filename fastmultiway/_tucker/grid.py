@@ -13,18 +13,10 @@ from .._data.checks import MAX_MODELS, Array
 from .._data.labels import Labels
 from .._data.observed import Observed
 from .._runtime.tasks import Runner
+from .dense_fitter import ROUGH, DenseFitter, Effort
 from .folds import hold_out
 from .ranks import Ranks, make_feasible
-from .search import (
-    COMPRESS_CELLS,
-    ROUGH,
-    DenseFitter,
-    Effort,
-    best_fit,
-    compress,
-    explore,
-    lift,
-)
+from .search import COMPRESS_CELLS, best_fit, compress, explore, lift
 from .spectrum import leading_vectors
 from .workspace import Factors, Solution
 

@@ -14,10 +14,11 @@ from .._data.checks import Array
 from .._data.notices import ConvergenceWarning, optional, warn
 from .._data.results import Report, Result, Table, percent
 from .._runtime.tasks import Runner
+from .dense_fitter import ROUGH
 from .folds import N_FOLDS, hold_out, mean_and_error, simplest_within_error
 from .penalties import L2, read_penalties
 from .ranks import read_ranks, reduced_only
-from .search import ROUGH, best_fit
+from .search import best_fit
 from .sparse import Outcome, SparseProblem, continue_fit, pose, warn_of_losses
 from .sparse_fit import SparseTuckerFit
 from .workspace import Solution

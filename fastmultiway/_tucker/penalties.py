@@ -10,8 +10,9 @@ import numpy as np
 from .._data import checks
 from .._data.labels import Labels
 from .._data.observed import Observed
+from .dense_fitter import Effort
 from .ranks import Ranks, degrees_of_freedom
-from .search import Effort, best_fit
+from .search import best_fit
 from .workspace import Solution
 
 L2 = 0.02

@@ -1,103 +1,23 @@
 """Finding the best dense fit: single starts, and as many more as their disagreement calls for."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
-from .._data.checks import NOTHING, Array
 from .._data.labels import Labels
 from .._data.observed import Observed
-from .._kernels.dense import PROGRESS, advance
-from .._kernels.starts import complete_start, sketch_start
-from .._runtime.tasks import slices
 from .algebra import contracted
+from .dense_fitter import ROUGH, Attempt, DenseFitter, Effort
 from .ranks import Ranks
 from .spectrum import leading_vectors
-from .workspace import Factors, Fitter, Solution, gap_share
+from .workspace import Factors, Solution
 
-ROUGH = 1e-7  # The tolerance at which starts are compared.
 COMPRESS_CELLS = 100_000
 _SEED_STRIDE = 64
 
 
-class Effort(NamedTuple):
-    n_starts: int | None  # None adds starts while they disagree.
-    tol: float
-    max_iter: int
-    seed: int
-
-
-class Attempt(NamedTuple):
-    """Where one start ended."""
-
-    loss: float
-    sse: float
-    loadings: Array
-    imputed: Array
-    n_iter: int
-
-
 def same_optimum(loss: float, other: float, total: float) -> bool:
     return abs(loss - other) <= 10.0 * ROUGH * min(loss, other) + 1e-12 * total
-
-
-class DenseFitter(Fitter):
-    def __init__(self, data: Observed, ranks: Ranks, parallel: bool = False) -> None:
-        super().__init__(data, ranks, parallel)
-        self.previous = np.empty(self.plan.n_loadings)
-        self.record = np.zeros(1, PROGRESS)
-        self.progress = self.record[0]
-
-    def sketch(self, seed: int) -> None:
-        sketch_start(self.x, self.work, seed)
-
-    def start_from(self, factors: Factors, seed: int) -> None:
-        """Use the leading columns of these factors, and random ones where they have too few."""
-        kept = np.zeros(len(self.ranks), np.int64)
-        for mode, own in enumerate(
-            self.split(self.work.factors)[: len(factors)] if factors else ()
-        ):
-            if own is not None and (given := factors[mode]) is not None:
-                kept[mode] = count = min(given.shape[1], own.shape[1])
-                own[:, :count] = given[:, :count]
-        complete_start(self.work, kept[::-1].copy() if self.flipped else kept, seed)
-
-    def run(self, tol: float, max_iter: int, known: Attempt | None = None) -> bool:
-        total, progress = self.data.total, self.progress
-        floor, goal = (known.sse * (1.0 - ROUGH), known.loadings) if known else (0.0, NOTHING)
-        self.record[0] = total, tol, floor, total, 0.0, 0.0, 0, 0, 0, 0, self.sse_guess
-        arguments = self.x, self.work, self.previous, self.gaps, goal, progress
-        for sweeps in slices(max_iter, self.plan.sweep_cost):
-            if advance(*arguments, len(sweeps)):
-                return True
-        return False
-
-    def attempt(self, effort: Effort, known: Attempt | None = None) -> Attempt:
-        """Run the present start to the rough tolerance, or until it joins a known one."""
-        self.run(max(effort.tol, ROUGH), effort.max_iter, known)
-        total, _, _, sse, fitted_gaps, _, sweeps, _, _, joined, _ = self.progress.item()
-        if known and joined:
-            return Attempt(*known[:-1], sweeps)
-        loss = sse + (1.0 - gap_share(sse, total)) * fitted_gaps if fitted_gaps else sse
-        return Attempt(loss, sse, self.work.factors.copy(), self.targets.copy(), sweeps)
-
-    def as_attempt(self, solution: Solution) -> Attempt | None:
-        """A finished fit for others to join, if it has these ranks."""
-        if solution.core.shape != self.plan.core_shape:
-            return None
-        loadings = np.concatenate([f.ravel() for f in solution.factors if f is not None])
-        return Attempt(solution.sse, solution.sse, loadings, NOTHING, 0)
-
-    def solve(self, effort: Effort, begun: Attempt | None = None) -> Solution:
-        """Run the present start, or an earlier attempt, to the end."""
-        done = 0
-        if begun is not None:
-            self.work.factors[:], done, self.sse_guess = begun.loadings, begun.n_iter, begun.sse
-            self.fill_gaps(begun.imputed)
-        converged = self.run(effort.tol, effort.max_iter - done)
-        total, _, _, sse, _, _, sweeps, *_ = self.progress.item()
-        return Solution(*self.measure(gap_share(sse, total)), converged, done + sweeps)
 
 
 def explore(fitter: DenseFitter, effort: Effort, patience: int = 10) -> list[Attempt]:

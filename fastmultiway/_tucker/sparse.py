@@ -14,10 +14,10 @@ from .._kernels.products import PARALLEL_CELLS
 from .._kernels.sparse import CONVERGED, CYCLING, SETTLED
 from .._runtime.threads import team
 from .dense import MAX_ITER, TOL, fit_dense, read_effort, read_init, unconverged_message
+from .dense_fitter import Effort
 from .penalties import L2, Penalties, estimate_noise, is_pure_noise, read_penalties
 from .ranks import Ranks, read_ranks
 from .scores import Scorer
-from .search import Effort
 from .sparse_fit import SparseTuckerFit
 from .sparse_fitter import Selection, SparseFitter
 from .workspace import Solution, gap_share

@@ -25,10 +25,10 @@ from .._kernels.sparse_step import LOADINGS, NONE, PENALTY, ROWS
 from .._runtime.tasks import slices
 from .._runtime.threads import serial_blas
 from .algebra import contracted, rows_along, without
+from .dense_fitter import Effort
 from .penalties import L2, Penalties
 from .ranks import Ranks
 from .scores import RowRule, Scorer
-from .search import Effort
 from .workspace import Fitter, Solution, gap_share
 
 TIGHTER = 0.01  # Zeros come and go on smaller changes than show in the SSE.
