@@ -36,7 +36,8 @@ class Helpers:
 
     params: ClassVar = [
         "mode_spectrum", "multiway_anova", "unfold", "simulate_tucker", "support_stability",
-        "reconstruct", "transform", "diagnostics", "rotate",
+        "reconstruct", "transform", "diagnostics", "rotate", "simulate_tables", "support_scores",
+        "subspace_distance", "congruence",
     ]  # fmt: skip
     param_names: ClassVar = ["call"]
 
@@ -49,6 +50,10 @@ class Helpers:
             "unfold": lambda: fm.unfold(x, 1),
             "simulate_tucker": lambda: draw("wide", 1),
             "support_stability": lambda: fm.support_stability(supports).jaccard,
+            "simulate_tables": lambda: fm.simulate_tables(rng=0),
+            "support_scores": lambda: fm.support_scores(supports[0], supports[1]),
+            "subspace_distance": lambda: fm.subspace_distance(fit.factors[1], x[0, :, :4]),
+            "congruence": lambda: fm.congruence(fit.factors[1], x[0, :, :4]),
             "reconstruct": fit.reconstruct,
             "transform": lambda: fit.transform(x),
             "diagnostics": lambda: fit.diagnostics(x, 1),

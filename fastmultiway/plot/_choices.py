@@ -21,6 +21,18 @@ def scree(result: Any, *, by: str = "explained", ax: Any = None) -> Any:
     """Every model's fit against its component sum, with the convex hull and the pick.
 
     ``by`` is "explained" or "sse".
+
+    Parameters
+    ----------
+    result : RankSelection
+    by : str
+    ax : matplotlib.axes.Axes, optional
+
+    Examples
+    --------
+    >>> import fastmultiway as fm
+    >>> x = fm.simulate_tucker((20, 9, 5), 2, rng=0).x
+    >>> ax = fm.plot.scree(fm.select_ranks(x, 3))
     """
     choice = held_by(result, RankSelection)
     by_fit = checks.choice(by, "by", ("explained", "sse")) == "explained"
@@ -82,6 +94,18 @@ def path(result: Any, *, by: str = "fit", ax: Any = None) -> Any:
 
     ``by="fit"`` shows the criterion, or for STATIS-dual the variance against the sparsity.
     ``by="size"`` shows how much each penalty keeps.
+
+    Parameters
+    ----------
+    result : SparseTuckerPath or SparseStatisPath
+    by : str
+    ax : matplotlib.axes.Axes, optional
+
+    Examples
+    --------
+    >>> import fastmultiway as fm
+    >>> x = fm.simulate_tucker((20, 9, 5), 2, rng=0).x
+    >>> ax = fm.plot.path(fm.sparse_statis_dual_path(x))
     """
     steps: Any = held_by(result, SparseTuckerPath, SparseStatisPath)
     by = checks.choice(by, "by", ("fit", "size"))

@@ -46,6 +46,19 @@ def loadings(result: Any, other: Any = None, *, mode: Mode = 0, ax: Any = None) 
     """A mode's loadings as a heat map, with zeros blank.
 
     A second fit, ``other``, stands to the right. For STATIS the loadings are the axes.
+
+    Parameters
+    ----------
+    result : TuckerFit or StatisFit
+    other : TuckerFit or StatisFit, optional
+    mode : int or str
+    ax : matplotlib.axes.Axes, optional
+
+    Examples
+    --------
+    >>> import fastmultiway as fm
+    >>> x = fm.simulate_tucker((20, 9, 5), 2, rng=0).x
+    >>> ax = fm.plot.loadings(fm.tucker(x, 2))
     """
     cells, rows, kind = _factor(result, mode)
     columns = [str(r + 1) for r in range(cells.shape[1])]
@@ -68,7 +81,20 @@ def loadings(result: Any, other: Any = None, *, mode: Mode = 0, ax: Any = None) 
 
 
 def core(result: Any, *, mode: Mode = 0, ax: Any = None) -> Any:
-    """The core as a heat map, with a row for each component of ``mode``."""
+    """The core as a heat map, with a row for each component of ``mode``.
+
+    Parameters
+    ----------
+    result : TuckerFit
+    mode : int or str
+    ax : matplotlib.axes.Axes, optional
+
+    Examples
+    --------
+    >>> import fastmultiway as fm
+    >>> x = fm.simulate_tucker((20, 9, 5), 2, rng=0).x
+    >>> ax = fm.plot.core(fm.tucker(x, 2))
+    """
     fit = held_by(result, TuckerFit)
     at = fit.labels.mode(mode)
     others = [m for m in range(fit.core.ndim) if m != at]
@@ -80,7 +106,19 @@ def core(result: Any, *, mode: Mode = 0, ax: Any = None) -> Any:
 
 
 def shares(result: Any, *, ax: Any = None) -> Any:
-    """Each component's share of the sum of squares, or each STATIS axis's share of the variance."""
+    """Each component's share of the sum of squares, or each STATIS axis's share of the variance.
+
+    Parameters
+    ----------
+    result : TuckerFit or StatisFit
+    ax : matplotlib.axes.Axes, optional
+
+    Examples
+    --------
+    >>> import fastmultiway as fm
+    >>> x = fm.simulate_tucker((20, 9, 5), 2, rng=0).x
+    >>> ax = fm.plot.shares(fm.tucker(x, 2))
+    """
     fit: Any = held_by(result, TuckerFit, StatisFit)
     ax = canvas(ax)
     ax.yaxis.set_major_formatter(PercentFormatter(1.0))
@@ -108,6 +146,20 @@ def biplot(
 
     The first of ``modes`` is drawn as points and the second as rays. Over all the plot's axes,
     their inner products give that component's part of the model.
+
+    Parameters
+    ----------
+    result : TuckerFit
+    modes : two modes
+    component : int
+    axes : two ints
+    ax : matplotlib.axes.Axes, optional
+
+    Examples
+    --------
+    >>> import fastmultiway as fm
+    >>> x = fm.simulate_tucker((20, 9, 5), 2, rng=0).x
+    >>> ax = fm.plot.biplot(fm.tucker(x, 2))
     """
     fit = held_by(result, TuckerFit)
     labels, shown = fit.labels, fit.labels.modes(modes, "modes")
@@ -139,7 +191,21 @@ def biplot(
 
 
 def diagnostics(result: Any, x: Any, *, mode: Mode = 0, ax: Any = None) -> Any:
-    """Each row's residual sum of squares against its leverage, with the extreme rows named."""
+    """Each row's residual sum of squares against its leverage, with the extreme rows named.
+
+    Parameters
+    ----------
+    result : TuckerFit
+    x : array-like
+    mode : int or str
+    ax : matplotlib.axes.Axes, optional
+
+    Examples
+    --------
+    >>> import fastmultiway as fm
+    >>> x = fm.simulate_tucker((20, 9, 5), 2, rng=0).x
+    >>> ax = fm.plot.diagnostics(fm.tucker(x, 2), x)
+    """
     fit = held_by(result, TuckerFit)
     at = fit.labels.mode(mode)
     points = fit.diagnostics(x, at)[["leverage", "sse"]].to_numpy()

@@ -65,7 +65,21 @@ def _legend_above(ax: Any, handles: list[Any]) -> None:
 def frequencies(
     result: Any, *, mode: Mode | None = None, sort: bool = False, ax: Any = None
 ) -> Any:
-    """Each row's inclusion frequency against the threshold. ``sort`` puts the highest first."""
+    """Each row's inclusion frequency against the threshold. ``sort`` puts the highest first.
+
+    Parameters
+    ----------
+    result : TuckerStability, StatisStability or SupportStability
+    mode : int or str
+    sort : bool
+    ax : matplotlib.axes.Axes, optional
+
+    Examples
+    --------
+    >>> import fastmultiway as fm
+    >>> x = fm.simulate_tucker((20, 9, 5), 2, rng=0).x
+    >>> ax = fm.plot.frequencies(fm.tucker_stability(x, 2, n_resamples=20, rng=0))
+    """
     metrics = _metrics(result, mode)
     order = np.argsort(-metrics.frequency * checks.flag(sort, "sort"), kind="stable")
     ax = canvas(ax, max(6.0, length_for(len(order))))
@@ -78,7 +92,20 @@ def frequencies(
 
 
 def loading_frequencies(result: Any, *, mode: Mode | None = None, ax: Any = None) -> Any:
-    """How often each loading is selected, as a heat map. Dots mark those that are stable."""
+    """How often each loading is selected, as a heat map. Dots mark those that are stable.
+
+    Parameters
+    ----------
+    result : TuckerStability or StatisStability
+    mode : int or str
+    ax : matplotlib.axes.Axes, optional
+
+    Examples
+    --------
+    >>> import fastmultiway as fm
+    >>> x = fm.simulate_tucker((20, 9, 5), 2, rng=0).x
+    >>> ax = fm.plot.loading_frequencies(fm.tucker_stability(x, 2, n_resamples=20, rng=0))
+    """
     held: Any = held_by(result, TuckerStability, StatisStability)
     rows, by_mode = _metrics(held, mode).labels, isinstance(held, TuckerStability)
     cells = held.loading_frequency(mode_of(held, mode)) if by_mode else held.loading_frequency()
@@ -90,7 +117,20 @@ def loading_frequencies(result: Any, *, mode: Mode | None = None, ax: Any = None
 
 
 def jaccard_matrix(result: Any, *, mode: Mode | None = None, ax: Any = None) -> Any:
-    """The Jaccard index of every pair of the first 2,000 resamples, as a heat map."""
+    """The Jaccard index of every pair of the first 2,000 resamples, as a heat map.
+
+    Parameters
+    ----------
+    result : TuckerStability, StatisStability or SupportStability
+    mode : int or str
+    ax : matplotlib.axes.Axes, optional
+
+    Examples
+    --------
+    >>> import fastmultiway as fm
+    >>> x = fm.simulate_tucker((20, 9, 5), 2, rng=0).x
+    >>> ax = fm.plot.jaccard_matrix(fm.tucker_stability(x, 2, n_resamples=20, rng=0))
+    """
     metrics = _metrics(result, mode)
     matrix, ax = pairwise_jaccard(metrics.supports[:_MOST_RESAMPLES]), canvas(ax, 5.2)
     edge = len(matrix) + 0.5
@@ -103,7 +143,20 @@ def jaccard_matrix(result: Any, *, mode: Mode | None = None, ax: Any = None) -> 
 
 
 def jaccard_histogram(result: Any, *, mode: Mode | None = None, ax: Any = None) -> Any:
-    """The distribution of the Jaccard index over pairs of the first 2,000 resamples."""
+    """The distribution of the Jaccard index over pairs of the first 2,000 resamples.
+
+    Parameters
+    ----------
+    result : TuckerStability, StatisStability or SupportStability
+    mode : int or str
+    ax : matplotlib.axes.Axes, optional
+
+    Examples
+    --------
+    >>> import fastmultiway as fm
+    >>> x = fm.simulate_tucker((20, 9, 5), 2, rng=0).x
+    >>> ax = fm.plot.jaccard_histogram(fm.tucker_stability(x, 2, n_resamples=20, rng=0))
+    """
     metrics = _metrics(result, mode)
     matrix, ax = pairwise_jaccard(metrics.supports[:_MOST_RESAMPLES]), canvas(ax)
     ax.hist(matrix[np.triu_indices(len(matrix), 1)], np.linspace(0.0, 1.0, 41), color=BLUE)
@@ -113,7 +166,19 @@ def jaccard_histogram(result: Any, *, mode: Mode | None = None, ax: Any = None) 
 
 
 def support_sizes(result: Any, *, ax: Any = None) -> Any:
-    """Box plots of the number of rows that resamples select in each mode."""
+    """Box plots of the number of rows that resamples select in each mode.
+
+    Parameters
+    ----------
+    result : TuckerStability, StatisStability or SupportStability
+    ax : matplotlib.axes.Axes, optional
+
+    Examples
+    --------
+    >>> import fastmultiway as fm
+    >>> x = fm.simulate_tucker((20, 9, 5), 2, rng=0).x
+    >>> ax = fm.plot.support_sizes(fm.tucker_stability(x, 2, n_resamples=20, rng=0))
+    """
     modes = _all_metrics(result)
     ax = canvas(ax)
     ax.boxplot(
@@ -126,7 +191,19 @@ def support_sizes(result: Any, *, ax: Any = None) -> Any:
 
 
 def stable_shares(result: Any, *, ax: Any = None) -> Any:
-    """The share of each mode's rows that are stable, with their number: the SSI."""
+    """The share of each mode's rows that are stable, with their number: the SSI.
+
+    Parameters
+    ----------
+    result : TuckerStability, StatisStability or SupportStability
+    ax : matplotlib.axes.Axes, optional
+
+    Examples
+    --------
+    >>> import fastmultiway as fm
+    >>> x = fm.simulate_tucker((20, 9, 5), 2, rng=0).x
+    >>> ax = fm.plot.stable_shares(fm.tucker_stability(x, 2, n_resamples=20, rng=0))
+    """
     modes = _all_metrics(result)
     heights = np.array([metrics.stable_share for metrics in modes])
     ax = bars(canvas(ax), heights, [metrics.labels.name(0) for metrics in modes])
@@ -145,7 +222,22 @@ def intervals(
     level: float = 0.95,
     ax: Any = None,
 ) -> Any:
-    """One component's loadings, with their percentile intervals."""
+    """One component's loadings, with their percentile intervals.
+
+    Parameters
+    ----------
+    result : TuckerStability or StatisStability
+    mode : int or str
+    component : int
+    level : float
+    ax : matplotlib.axes.Axes, optional
+
+    Examples
+    --------
+    >>> import fastmultiway as fm
+    >>> x = fm.simulate_tucker((20, 9, 5), 2, rng=0).x
+    >>> ax = fm.plot.intervals(fm.tucker_stability(x, 2, n_resamples=20, rng=0))
+    """
     held: Any = held_by(result, TuckerStability, StatisStability)
     at, rows = mode_of(held, mode), _metrics(held, mode).labels
     if isinstance(held, TuckerStability):

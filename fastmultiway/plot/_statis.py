@@ -22,7 +22,20 @@ def _map(ax: Any, shares: Array, axes: Any, title: str) -> Any:
 
 
 def interstructure(result: Any, *, axes: Any = (1, 2), ax: Any = None) -> Any:
-    """The tables as rays. A small angle means a high RV coefficient."""
+    """The tables as rays. A small angle means a high RV coefficient.
+
+    Parameters
+    ----------
+    result : StatisFit
+    axes : two ints
+    ax : matplotlib.axes.Axes, optional
+
+    Examples
+    --------
+    >>> import fastmultiway as fm
+    >>> x = fm.simulate_tucker((20, 9, 5), 2, rng=0).x
+    >>> ax = fm.plot.interstructure(fm.statis_dual(x))
+    """
     fit = held_by(result, StatisFit)
     points, ax = plane(fit.interstructure, axes), canvas(ax, 5.5, 5.0)
     rays(ax, points, BLUE)
@@ -31,14 +44,39 @@ def interstructure(result: Any, *, axes: Any = (1, 2), ax: Any = None) -> Any:
 
 
 def weights(result: Any, *, ax: Any = None) -> Any:
-    """Each table's weight in the compromise."""
+    """Each table's weight in the compromise.
+
+    Parameters
+    ----------
+    result : StatisFit
+    ax : matplotlib.axes.Axes, optional
+
+    Examples
+    --------
+    >>> import fastmultiway as fm
+    >>> x = fm.simulate_tucker((20, 9, 5), 2, rng=0).x
+    >>> ax = fm.plot.weights(fm.statis_dual(x))
+    """
     fit = held_by(result, StatisFit)
     ax = bars(canvas(ax), fit.weights, fit.study.names.rows(0))
     return caption(ax, fit.study.names.name(0), "Weight in the compromise")
 
 
 def compromise(result: Any, *, axes: Any = (1, 2), ax: Any = None) -> Any:
-    """The shared variables, or individuals, on two axes. Those at the origin are left out."""
+    """The shared variables, or individuals, on two axes. Those at the origin are left out.
+
+    Parameters
+    ----------
+    result : StatisFit
+    axes : two ints
+    ax : matplotlib.axes.Axes, optional
+
+    Examples
+    --------
+    >>> import fastmultiway as fm
+    >>> x = fm.simulate_tucker((20, 9, 5), 2, rng=0).x
+    >>> ax = fm.plot.compromise(fm.statis_dual(x))
+    """
     fit = held_by(result, StatisFit)
     points, ax = plane(fit.coordinates, axes), canvas(ax, 6.5, 5.5)
     used = points.any(1)
@@ -51,6 +89,19 @@ def trajectories(result: Any, *, rows: Any = None, axes: Any = (1, 2), ax: Any =
     """Where each table places a variable, joined in the order of the tables.
 
     ``rows`` lists the labels to draw. The default is the twelve furthest from the origin.
+
+    Parameters
+    ----------
+    result : StatisFit
+    rows : sequence of labels, optional
+    axes : two ints
+    ax : matplotlib.axes.Axes, optional
+
+    Examples
+    --------
+    >>> import fastmultiway as fm
+    >>> x = fm.simulate_tucker((20, 9, 5), 2, rng=0).x
+    >>> ax = fm.plot.trajectories(fm.statis_dual(x))
     """
     fit = held_by(result, StatisFit)
     names, tables = fit.labels.rows(0), fit.study.names.rows(0)
