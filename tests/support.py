@@ -16,24 +16,11 @@ import pytest
 import fastmultiway as fm
 
 ROOT = Path(__file__).parents[1]
-RANKS = (5, 4, 3)
-SCHEMES = ("bootstrap", "bayesian", "pairs", "residual", "parametric")
-DESIGNS = {
-    "paper": ((50, 30, 10), (0.6, 0.5, 0.5), 0.5**0.5),
-    "noisy": ((50, 30, 10), (0.6, 0.5, 0.5), 3.0),
-    "harsh": ((50, 30, 10), (0.6, 0.5, 0.5), 6.0),
-    "wide": ((40, 400, 8), (0.6, 0.05, 0.6), 3.0),
-}
 TUTORIAL = json.loads((ROOT / "examples" / "tutorial_data.json").read_text(encoding="utf-8"))
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="Needs fork, signals and /proc")
 may_degenerate = pytest.mark.filterwarnings("ignore::fastmultiway.DegeneracyWarning")
 may_not_converge = pytest.mark.filterwarnings("ignore::fastmultiway.ConvergenceWarning")
-
-
-def draw(design, seed, **options):
-    shape, active, noise_sd = DESIGNS[design]
-    return fm.simulate_tucker(shape, RANKS, active=active, noise_sd=noise_sd, rng=seed, **options)
 
 
 def normal(*shape, seed=0):
@@ -58,10 +45,6 @@ def long_frame(name):
 def real(name):
     frame = long_frame(name)
     return fm.from_long(frame, frame.columns[:3], "value")
-
-
-def f1(found, truth):
-    return np.mean([fm.support_scores(a, b).f1 for a, b in zip(found, truth, strict=True)])
 
 
 def error_to(signal, fit):

@@ -14,10 +14,11 @@ import threadpoolctl
 from distributed import Client, LocalCluster
 
 import fastmultiway as fm
+from asv_benchmarks.benchmarks.workloads import RANKS, SCHEMES, draw
 from fastmultiway._runtime.threads import serial_blas
 
 from . import jobs
-from .support import RANKS, ROOT, SCHEMES, assert_identical, draw, linux_only, run_code
+from .support import ROOT, assert_identical, linux_only, run_code
 
 X = draw("paper", 0, missing=0.02).x
 TABLES = fm.simulate_tables(n_variables=30, rng=0).tables

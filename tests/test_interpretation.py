@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import fastmultiway as fm
+from asv_benchmarks.benchmarks.workloads import RANKS, draw
 
 from . import naive
-from .support import RANKS, assert_orthonormal, cases, close, draw, normal, real
+from .support import assert_orthonormal, cases, close, normal, real
 
 MODELS = [
     (fm.tucker, {}),
@@ -48,6 +49,14 @@ def test_training_rows_get_their_own_scores(method, options, steps, missing):
         assert fit.diagnostics(x, mode)["leverage"].sum() == pytest.approx(RANKS[mode])
         assert fit.component_shares[mode].sum() == pytest.approx(fit.explained)
     close(fit.transform(x[7]), fit.factors[0][7:8], 1e-3)
+
+
+@pytest.mark.parametrize("steps", [{}, {"center": 0, "scale": 2}])
+def test_counted_rows_with_no_refit_get_their_own_scores(steps):
+    x = draw("noisy", 3).x  # With gaps this fails: see the known weaknesses in the manual.
+    fit = fm.sparse_tucker(x, RANKS, penalty="rows", refit=False, n_nonzero=(20, 12, 4), **steps)
+    for mode in range(3):
+        close(fit.transform(x, mode), fit.factors[mode], 1e-4)
 
 
 def test_new_rows_with_gaps_are_recovered():

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import fastmultiway as fm
+from asv_benchmarks.benchmarks.workloads import RANKS, draw
 
-from .support import RANKS, TUTORIAL, cases, draw, may_degenerate, normal, real, reference
+from .support import TUTORIAL, cases, may_degenerate, normal, real, reference
 
 
 def assert_nested(choice):

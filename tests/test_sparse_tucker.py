@@ -5,18 +5,16 @@ import pytest
 from sklearn.decomposition import dict_learning
 
 import fastmultiway as fm
+from asv_benchmarks.benchmarks.workloads import RANKS, draw, support_f1
 from fastmultiway._kernels.dictionary import dictionary_step
 from fastmultiway._kernels.sparse_step import LOADINGS, PENALTY
 
 from . import naive
 from .support import (
-    RANKS,
     assert_identical,
     assert_orthonormal,
     close,
-    draw,
     error_to,
-    f1,
     may_degenerate,
     may_not_converge,
     normal,
@@ -40,7 +38,7 @@ def test_recovers_the_support(design, loadings, rows, error):
         sim = draw(design, seed)
         fits = [fm.sparse_tucker(sim.x, RANKS, penalty=p) for p in ("loadings", "rows")]
         ratio = error_to(sim.signal, fits[1]) / error_to(sim.signal, fm.tucker(sim.x, RANKS))
-        scores.append([*(f1(f.supports, sim.supports) for f in fits), ratio])
+        scores.append([*(support_f1(f.supports, sim.supports) for f in fits), ratio])
     found = np.mean(scores, 0)
     assert found[0] >= loadings and found[1] >= rows and found[2] <= error, found
 
@@ -56,7 +54,10 @@ def test_pure_noise_gives_the_empty_model(penalty):
 
 def test_recovers_the_support_with_gaps():
     sims = [draw("paper", seed, missing=0.3) for seed in range(20)]
-    assert np.mean([f1(fm.sparse_tucker(s.x, RANKS).supports, s.supports) for s in sims]) >= 0.97
+    assert (
+        np.mean([support_f1(fm.sparse_tucker(s.x, RANKS).supports, s.supports) for s in sims])
+        >= 0.97
+    )
 
 
 @pytest.mark.parametrize("penalty", ["loadings", "rows"])
@@ -127,7 +128,7 @@ def test_vanished_components_are_dropped_and_reported():
 @may_not_converge
 def test_the_paths_best_fit_finds_the_support():
     sims = [draw("noisy", seed) for seed in range(10)]
-    found = [f1(fm.sparse_tucker_path(s.x, RANKS).best.supports, s.supports) for s in sims]
+    found = [support_f1(fm.sparse_tucker_path(s.x, RANKS).best.supports, s.supports) for s in sims]
     assert np.mean(found) >= 0.95
 
 

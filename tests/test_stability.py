@@ -5,29 +5,18 @@ import pytest
 from scipy.optimize import linear_sum_assignment
 
 import fastmultiway as fm
+from asv_benchmarks.benchmarks.workloads import RANKS, SCHEMES, draw, support_f1
 from fastmultiway._data.labels import Labels
 from fastmultiway._stability.schemes import Design
 
 from . import naive
-from .support import (
-    RANKS,
-    SCHEMES,
-    cases,
-    close,
-    close_up_to_sign,
-    draw,
-    f1,
-    may_degenerate,
-    may_not_converge,
-    normal,
-    real,
-)
+from .support import cases, close, close_up_to_sign, may_degenerate, may_not_converge, normal, real
 
 
 def stable_f1(design, seed, **options):
     sim = draw(design, seed)
     result = fm.tucker_stability(sim.x, RANKS, rng=seed, **options)
-    return f1([metrics.stable for metrics in result.modes], sim.supports)
+    return support_f1([metrics.stable for metrics in result.modes], sim.supports)
 
 
 def test_metrics_by_hand():
@@ -172,7 +161,7 @@ def test_retuning_with_gaps_on_another_mode(scheme):
     sim = draw("paper", 0, missing=0.1)
     options = {"resampling": scheme, "mode": 1, "n_resamples": 20, "retune": True, "rng": 0}
     result = fm.tucker_stability(sim.x, RANKS, penalty="rows", **options)
-    assert f1([metrics.stable for metrics in result.modes], sim.supports) >= 0.97
+    assert support_f1([metrics.stable for metrics in result.modes], sim.supports) >= 0.97
 
 
 def test_refit_is_the_dense_fit_to_the_stable_rows():

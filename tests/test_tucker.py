@@ -6,17 +6,16 @@ import tensorly
 from tensorly.datasets import load_IL2data
 
 import fastmultiway as fm
+from asv_benchmarks.benchmarks.workloads import RANKS, draw
 
 from . import naive
 from .support import (
-    RANKS,
     TUTORIAL,
     assert_identical,
     assert_orthonormal,
     cases,
     close,
     close_up_to_sign,
-    draw,
     error_to,
     may_degenerate,
     normal,

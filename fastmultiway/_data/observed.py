@@ -94,10 +94,11 @@ def observe(
     check_total(total, data.values)
     if not center and not scale:
         return data
-    cells, peak = np.array(values, np.float64, order="C"), 0.0
+    cells = data.values if data.gaps.size else np.array(values, np.float64, order="C")
+    cells.reshape(-1)[data.gaps] = np.nan
     steps = Preprocessing.learn(cells, center, scale)
-    if data.gaps.size:
-        cells, _, peak = _without_nan(cells)
+    cells.reshape(-1)[data.gaps] = 0.0
+    peak = float(max(cells.max(), -cells.min())) if data.gaps.size else 0.0
     total = sum_of_squares(cells, parallel)
     if total <= (0.0 if scale else 1e-29 * data.total):
         raise ValueError(

@@ -71,12 +71,9 @@ class Result(Record):
 
     def __post_init__(self) -> None:
         for value in vars(self).values():
-            if type(value) is np.ndarray:
-                value.setflags(write=False)
-            elif type(value) is tuple:
-                for member in value:
-                    if type(member) is np.ndarray:
-                        member.setflags(write=False)
+            for member in value if type(value) is tuple else (value,):
+                if type(member) is np.ndarray:
+                    member.setflags(write=False)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

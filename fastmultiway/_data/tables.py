@@ -1,6 +1,6 @@
 """Reading a set of tables, and lining up their rows or columns by label."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,11 @@ from .notices import optional
 from .sheets import Sheet, read_sheet
 
 
+def _table_names(keys: Iterable[Any], where: str) -> list[Any]:
+    """pandas and Polars both key a group by a tuple, even of one column."""
+    return tidy((k[0] if isinstance(k, tuple) and len(k) == 1 else k for k in keys), where)
+
+
 def _groups(grouped: Any) -> dict[Any, Any]:
     left_out = grouped.obj[grouped.ngroup().isna().to_numpy()].dropna(how="all")
     if len(left_out):
@@ -22,8 +27,9 @@ def _groups(grouped: Any) -> dict[Any, Any]:
     keys = grouped.keys if isinstance(grouped.keys, list) else [grouped.keys]
     keys = [getattr(key, "name", key) for key in keys]
     tables: dict[Any, list[Any]] = {}
-    names = [key[0] if isinstance(key, tuple) and len(key) == 1 else key for key, _ in grouped]
-    for name, (_, frame) in zip(tidy(names, "The grouping"), grouped, strict=True):
+    groups = list(grouped)
+    names = _table_names((key for key, _ in groups), "The grouping")
+    for name, (_, frame) in zip(names, groups, strict=True):
         if len(frame):
             frame = frame.drop(columns=[key for key in keys if np.isscalar(key)], errors="ignore")
             tables.setdefault(name, []).append(frame)
@@ -81,10 +87,9 @@ class Tables(NamedTuple):
 
 
 def _keys_and_tables(tables: Mapping[Any, Any]) -> tuple[Array, list[Any]]:
-    """Polars keys its groups by tuples, and gathers blank rows in a group of their own."""
-    keys = [key[0] if isinstance(key, tuple) and len(key) == 1 else key for key in tables]
+    """Polars gathers blank rows in a group of their own, which is no table."""
     kept = {}
-    for key, table in zip(tidy(keys, "tables"), tables.values(), strict=True):
+    for key, table in zip(_table_names(tables, "tables"), tables.values(), strict=True):
         if key in kept:
             raise ValueError(f"Two tables are named {key!r}, but for stray spaces. Join them.")
         if key is not None:

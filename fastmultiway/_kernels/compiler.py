@@ -123,9 +123,8 @@ class Kernel:
     def _emit_linked_call(self, context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         shape = context.call_conv.get_function_type(signature.return_type, signature.args)
         callee = cgutils.get_or_insert_function(builder.module, shape, self.symbol)
-        if not _holds_arrays(
-            signature.return_type
-        ):  # Then no view of an argument outlives the call.
+        # If the result has no arrays, no view of an argument outlives the call.
+        if not _holds_arrays(signature.return_type):
             arguments = [
                 _lent(context, builder, *pair)
                 for pair in zip(signature.args, arguments, strict=True)

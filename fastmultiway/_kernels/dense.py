@@ -128,8 +128,8 @@ def advance(
     total, gappy = progress.total, gaps.places.size > 0
     for _ in range(sweeps):
         momentum = progress.streak / (progress.streak + 3.0)
-        # With gaps only they are extrapolated. Doing so to the factors as well is unstable.
         bounded = momentum == 0.0 and progress.sweeps > 0
+        # With gaps only they are extrapolated. Doing so to the factors as well is unstable.
         before, after, contraction = _sweep(x, work, previous, 0.0 if gappy else momentum, bounded)
         sse, fitted_gaps, distance = total - after, 0.0, 0.0
         # After one sweep over empty gaps, the SSE is still far too high to set the shrinkage.

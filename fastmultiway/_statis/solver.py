@@ -63,8 +63,7 @@ class AxesProblem:
         self.root, self.shares, self.dense = np.ascontiguousarray(root), shares, dense
         self.unit = compromise.size * float(shares[0])  # The leading eigenvalue.
         self.stretch = 1.0 / math.sqrt(shares[0])
-        outer = self.root @ self.root.T if outer is None else outer
-        self._outer = outer
+        self._outer = self.root @ self.root.T if outer is None else outer
 
     @property
     def outer(self) -> Outer:

@@ -42,8 +42,9 @@ def _standardize(
     labels = [Labels(sheet.values.shape, None, (sheet.rows, sheet.columns)) for sheet in sheets]
     tasks = [(s.values, scale, *more) for s, *more in zip(sheets, names, labels, strict=True)]
     cells = sum(sheet.values.size for sheet in sheets)
-    # Threads gain nothing on tables so small that Python's share dominates.
-    results = runner.unless_small(20 * cells * (cells > 2e4 * len(sheets))).map(standardize, tasks)
+    if cells <= 2e4 * len(sheets):  # Python's share dominates, however many tables there are.
+        runner = Runner(1)
+    results = runner.unless_small(20 * cells).map(standardize, tasks)
     for result, where, own in zip(results, names, labels, strict=True):
         if result.constant.size:
             warn(

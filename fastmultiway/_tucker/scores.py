@@ -11,7 +11,7 @@ from .._data.storage import Record
 from .._kernels.coordinate_descent import HOLD_ZEROS, as_problems, descend
 from .._kernels.linalg import whiten
 from .._runtime.tasks import slices
-from .algebra import expand, project_on, rows_along, without
+from .algebra import expand, project_on, row_squares, rows_along, without
 from .workspace import Factors
 
 
@@ -29,13 +29,12 @@ def least_squares_scores(
     cells: Array, mode: int, core: Array, factors: Factors, keep: float
 ) -> Array:
     """Regress each row on the core, with its gaps filled by ``keep`` times its own fit."""
-    slices = rows_along(core, mode)
-    lengths = np.sqrt(np.einsum("ij,ij->i", slices, slices))
+    lengths = np.sqrt(row_squares(core, mode))
     informative = lengths > 1e-14 * lengths.max(initial=0.0)  # The rest is rounding error.
     inverse = informative / np.where(informative, lengths, 1.0)
     others = without(factors, mode)
     if not math.isnan(sum_of_squares(cells)):
-        units = slices * inverse[:, None]
+        units = rows_along(core, mode) * inverse[:, None]
         metrics = [f if f is None else f.T @ f for f in others]
         root = whiten(rows_along(project_on(core, metrics), mode) * inverse[:, None] @ units.T)[0]
         return rows_along(project_on(cells, others), mode) @ units.T @ root @ root.T * inverse
