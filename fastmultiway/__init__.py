@@ -5,27 +5,27 @@ from typing import Any
 
 from ._data.notices import ConvergenceWarning, DegeneracyWarning
 from ._data.storage import load
+from ._models.statis.dense import statis, statis_dual
+from ._models.statis.fit import SparseStatisFit, StatisFit
+from ._models.statis.path import SparseStatisPath, sparse_statis_dual_path
+from ._models.statis.sparse import sparse_statis_dual
+from ._models.statis.stability import statis_dual_stability
+from ._models.statis.stability_result import StatisStability
+from ._models.tucker.criteria import pick_ranks
+from ._models.tucker.dense import tucker
+from ._models.tucker.fit import TuckerFit
+from ._models.tucker.hosvd import hosvd, mode_spectrum
+from ._models.tucker.path import SparseTuckerPath, sparse_tucker_path
+from ._models.tucker.selection import RankSelection, select_ranks
+from ._models.tucker.sparse import sparse_tucker
+from ._models.tucker.sparse_fit import SparseTuckerFit
+from ._models.tucker.stability import tucker_stability
+from ._models.tucker.stability_result import TuckerStability
 from ._runtime.warmup import precompile
 from ._stability.bounds import false_selection_bound
 from ._stability.jaccard import pairwise_jaccard
 from ._stability.metrics import SupportStability, support_stability
-from ._stability.statis import statis_dual_stability
-from ._stability.statis_result import StatisStability
-from ._stability.tucker import tucker_stability
-from ._stability.tucker_result import TuckerStability
-from ._statis.dense import statis, statis_dual
-from ._statis.fit import SparseStatisFit, StatisFit
-from ._statis.path import SparseStatisPath, sparse_statis_dual_path
-from ._statis.sparse import sparse_statis_dual
-from ._tucker.anova import multiway_anova
-from ._tucker.criteria import pick_ranks
-from ._tucker.dense import tucker
-from ._tucker.fit import TuckerFit
-from ._tucker.hosvd import hosvd, mode_spectrum
-from ._tucker.path import SparseTuckerPath, sparse_tucker_path
-from ._tucker.selection import RankSelection, select_ranks
-from ._tucker.sparse import sparse_tucker
-from ._tucker.sparse_fit import SparseTuckerFit
+from .anova import multiway_anova
 from .frames import from_long, from_tables
 from .products import fold, mode_product, multi_mode_product, unfold
 from .regression import elastic_net

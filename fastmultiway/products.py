@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from ._algebra.tensors import contracted, project_on
 from ._data import checks
 from ._data.arrays import as_floats, read_array
 from ._data.checks import Array
 from ._data.labels import Labels, Mode
 from ._kernels.products import PARALLEL_CELLS
 from ._runtime.threads import team
-from ._tucker.algebra import contracted, project_on
 
 
 def unfold(x: Any, mode: Mode) -> Array:

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ._algebra.tensors import contracted
 from ._data.arrays import as_matrix
 from ._data.checks import Array
 from ._kernels.rotation import best_matching
 from ._runtime.threads import serial_blas
 from ._stability.jaccard import as_booleans
-from ._tucker.algebra import contracted
 
 
 class SupportScores(NamedTuple):

@@ -6,8 +6,8 @@ from sklearn.decomposition import dict_learning
 
 import fastmultiway as fm
 from asv_benchmarks.benchmarks.workloads import RANKS, draw, support_f1
-from fastmultiway._kernels.dictionary import dictionary_step
-from fastmultiway._kernels.sparse_step import LOADINGS, PENALTY
+from fastmultiway._models.tucker.kernels.dictionary import dictionary_step
+from fastmultiway._models.tucker.kernels.sparse_step import LOADINGS, PENALTY
 
 from . import naive
 from .support import (

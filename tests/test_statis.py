@@ -6,7 +6,7 @@ import pytest
 from scipy.linalg import helmert
 
 import fastmultiway as fm
-from fastmultiway._statis import compromise, solver
+from fastmultiway._models.statis import compromise, solver
 
 from . import naive
 from .support import (

@@ -10,16 +10,16 @@ import decimal
 import json
 import os
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from .checks import Array
 from .notices import is_from, optional
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MANIFEST = "fastmultiway"
 _CLOCKS: dict[str, Any] = {
     "datetime": datetime.datetime,
@@ -28,13 +28,32 @@ _CLOCKS: dict[str, Any] = {
 }
 
 
+Fields = dict[str, Any]
+Migration = Callable[[Fields], Fields]
+
+_KINDS: dict[str, type["Record"]] = {}
+_MIGRATIONS: dict[tuple[str, int], Migration] = {}
+
+
+def migration(kind: str, version: int) -> Callable[[Migration], Migration]:
+    """Register a function that takes a record's fields from this format version to the next.
+
+    Inner records are already up to date. A kind that no longer exists arrives as a dict.
+    """
+    return lambda function: _MIGRATIONS.setdefault((kind, version), function)
+
+
+def _restore(kind: str, fields: Fields, version: int) -> Any:
+    for step in range(version, FORMAT_VERSION):
+        fields = _MIGRATIONS.get((kind, step), dict)(fields)
+    return fields if kind not in _KINDS and version < FORMAT_VERSION else _KINDS[kind](**fields)
+
+
 class Record:
     """Base of the frozen dataclasses that can be saved."""
 
-    kinds: ClassVar[dict[str, type["Record"]]] = {}
-
     def __init_subclass__(cls) -> None:
-        Record.kinds.setdefault(cls.__name__, cls)
+        _KINDS.setdefault(cls.__name__, cls)
 
     def __getstate__(self) -> dict[str, Any]:
         """The fields, without whatever properties have cached."""
@@ -79,9 +98,9 @@ def _encode(value: Any, arrays: dict[str, Array]) -> Any:
     return str(value)  # Any other label is saved as it prints.
 
 
-def _decode(node: Any, arrays: Mapping[str, Array]) -> Any:
+def _decode(node: Any, arrays: Mapping[str, Array], version: int) -> Any:
     def each(items: Any) -> list[Any]:
-        return [_decode(item, arrays) for item in items]
+        return [_decode(item, arrays, version) for item in items]
 
     if not isinstance(node, dict):
         return node
@@ -90,12 +109,12 @@ def _decode(node: Any, arrays: Mapping[str, Array]) -> Any:
         case "array":
             return arrays[content]
         case "scalar":
-            return _decode(content, arrays)[()]
+            return _decode(content, arrays, version)[()]
         case "objects":
             return np.fromiter(each(content), object, len(content))
         case "record":
             kind, state = content
-            return Record.kinds[kind](**dict(zip(state, each(state.values()), strict=True)))
+            return _restore(kind, dict(zip(state, each(state.values()), strict=True)), version)
         case "tuple":
             return tuple(each(content))
         case "dict":
@@ -160,7 +179,7 @@ def load(path: str | os.PathLike[str]) -> Any:
             with np.load(file, allow_pickle=False) as arrays:
                 manifest = json.loads(arrays[_MANIFEST].tobytes())
                 if manifest["version"] <= FORMAT_VERSION:
-                    return _decode(manifest["result"], arrays)
+                    return _decode(manifest["result"], arrays, manifest["version"])
         except ImportError:
             raise
         except Exception as error:  # Zip, NumPy and JSON each fail in their own ways.

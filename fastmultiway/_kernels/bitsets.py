@@ -11,8 +11,8 @@ from numba import prange, types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from .arrays import ConstVector, Matrix, Vector, as_int, new_integers
-from .compiler import kernel, parallel_kernel, routine
+from .._compiler.arrays import ConstVector, Matrix, Vector, as_int, new_integers
+from .._compiler.decorators import kernel, parallel_kernel, routine
 
 Words = Annotated[NDArray[np.int64], types.Array(types.int64, 2, "C")]
 

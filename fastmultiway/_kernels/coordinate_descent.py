@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import ConstMatrix, Matrix, Vector, flat, new_matrix, zeros
-from .compiler import inline, kernel, routine
-from .lanes import LANES, add_lanes, choose, load, padded, splat, store
+from .._compiler.arrays import ConstMatrix, Matrix, Vector, flat, new_matrix, zeros
+from .._compiler.decorators import inline, kernel, routine
+from .._compiler.lanes import LANES, add_lanes, choose, load, padded, splat, store
 from .linalg import cutoff
 
 HOLD_ZEROS = -1

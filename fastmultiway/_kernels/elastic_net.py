@@ -4,7 +4,7 @@ import math
 
 from numba import prange
 
-from .arrays import (
+from .._compiler.arrays import (
     ConstMatrix,
     ConstVector,
     Matrix,
@@ -18,7 +18,7 @@ from .arrays import (
     new_matrix,
     new_vector,
 )
-from .compiler import kernel, parallel_kernel, routine
+from .._compiler.decorators import kernel, parallel_kernel, routine
 from .coordinate_descent import as_problems, descend, soft_threshold, store_solutions
 from .linalg import add_scaled, dot, whiten
 from .matmul import cross, matmul

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import prange
 
-from .arrays import (
+from .._compiler.arrays import (
     ConstVector,
     Integers,
     Matrix,
@@ -19,7 +19,7 @@ from .arrays import (
     transpose,
     zeros,
 )
-from .compiler import call_address, kernel, parallel_kernel, routine
+from .._compiler.decorators import call_address, kernel, parallel_kernel, routine
 from .linalg import add_scaled
 from .matmul import matmul_into
 from .products import Tensor

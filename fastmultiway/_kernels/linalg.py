@@ -2,7 +2,7 @@
 
 import math
 
-from .arrays import (
+from .._compiler.arrays import (
     ConstMatrix,
     ConstVector,
     Matrix,
@@ -14,7 +14,7 @@ from .arrays import (
     transpose,
     zeros,
 )
-from .compiler import inline, kernel, routine
+from .._compiler.decorators import inline, kernel, routine
 from .matmul import cross, matmul
 
 

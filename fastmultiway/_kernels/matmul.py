@@ -1,9 +1,9 @@
 """Matrix products on register tiles, for operands that BLAS finds too small or too thin."""
 
-from .arrays import ConstMatrix, Matrix, address, new_matrix
-from .compiler import inline, routine
-from .lanes import LANES
-from .tiles import MAX_ROWS, run_tiles
+from .._compiler.arrays import ConstMatrix, Matrix, address, new_matrix
+from .._compiler.decorators import inline, routine
+from .._compiler.lanes import LANES
+from .._compiler.tiles import MAX_ROWS, run_tiles
 
 
 @routine

@@ -2,8 +2,8 @@
 
 import math
 
-from .arrays import ConstIntegers, ConstVector, Vector, fill, flat, new_vector, zeros
-from .compiler import kernel, routine
+from .._compiler.arrays import ConstIntegers, ConstVector, Vector, fill, flat, new_vector, zeros
+from .._compiler.decorators import kernel, routine
 from .products import view_from
 
 

@@ -9,9 +9,17 @@ from typing import NamedTuple
 import numpy as np
 from numba import prange
 
-from .arrays import ConstIntegers, ConstMatrix, Vector, address, as_int, new_vector, pointer
-from .compiler import call_address, inline, kernel, parallel_kernel, routine
-from .lanes import LANES, padded
+from .._compiler.arrays import (
+    ConstIntegers,
+    ConstMatrix,
+    Vector,
+    address,
+    as_int,
+    new_vector,
+    pointer,
+)
+from .._compiler.decorators import call_address, inline, kernel, parallel_kernel, routine
+from .._compiler.lanes import LANES, padded
 from .matmul import gemm
 
 PARALLEL_CELLS = 1 << 17  # Below this, waking threads costs more than they save.

@@ -10,7 +10,7 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from numba import from_dtype, types
 
-from .arrays import (
+from .._compiler.arrays import (
     ConstIntegers,
     ConstMatrix,
     ConstVector,
@@ -26,7 +26,7 @@ from .arrays import (
     pointer,
     transpose,
 )
-from .compiler import inline, kernel, routine
+from .._compiler.decorators import inline, kernel, routine
 from .products import Tensor, contract, view_from
 
 MODE = np.dtype(

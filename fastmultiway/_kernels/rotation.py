@@ -2,7 +2,7 @@
 
 import math
 
-from .arrays import (
+from .._compiler.arrays import (
     ConstMatrix,
     ConstVector,
     Integers,
@@ -14,7 +14,7 @@ from .arrays import (
     transpose,
     zeros,
 )
-from .compiler import kernel, routine
+from .._compiler.decorators import kernel, routine
 from .linalg import identity, normalize, turn_rows
 from .matmul import matmul
 

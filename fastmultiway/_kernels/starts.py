@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .arrays import (
+from .._compiler.arrays import (
     ConstIntegers,
     ConstMatrix,
     Matrix,
@@ -14,7 +14,7 @@ from .arrays import (
     new_matrix,
     pointer,
 )
-from .compiler import inline, kernel, routine
+from .._compiler.decorators import inline, kernel, routine
 from .linalg import orthonormalize, scale, squares
 from .matmul import cross, matmul
 from .products import Tensor, view_from

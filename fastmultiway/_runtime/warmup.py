@@ -1,6 +1,6 @@
 """Compiling ahead of time."""
 
-from .._kernels.compiler import KERNELS
+from .._compiler.decorators import KERNELS
 from .threads import start_layer
 
 

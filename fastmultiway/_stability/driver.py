@@ -9,12 +9,12 @@ from .._data import checks
 from .._data.checks import Array
 from .._data.notices import ConvergenceWarning, warn
 from .._data.results import Result, Table
-from .._kernels.resample import DEGENERATE, UNCONVERGED
 from .._runtime.tasks import Runner
 from .bounds import ASSUMPTIONS, false_selection_bound
 from .metrics import SupportStability
 from .schemes import Design
 
+UNCONVERGED, DEGENERATE = 1, 2  # Bits of a resample's flags.
 RESAMPLE_TOL = 1e-6  # Loadings to about 1e-3, far inside the Monte Carlo error.
 
 
@@ -89,7 +89,7 @@ class Stability(Result):
         """Resamples that lost a component. It counts in them as selecting nothing."""
         return int(np.count_nonzero(self.flags & DEGENERATE))
 
-    def warn_of_trouble(self, with_fit: str) -> None:
+    def _warn_of_trouble(self, with_fit: str) -> None:
         trouble = [with_fit] if with_fit else []
         if self.n_unconverged:
             trouble.append(

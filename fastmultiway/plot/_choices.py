@@ -7,10 +7,10 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from .._data import checks
-from .._statis.path import SparseStatisPath
-from .._tucker.folds import mean_and_error
-from .._tucker.path import SparseTuckerPath
-from .._tucker.selection import RankSelection
+from .._models.statis.path import SparseStatisPath
+from .._models.tucker.path import SparseTuckerPath
+from .._models.tucker.selection import RankSelection
+from .._selection.folds import mean_and_error
 from ._canvas import BLUE, COLOURS, GREY, INK, RED, canvas, held_by
 from ._text import caption, legend, name_points
 

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from .._algebra.tensors import rows_along
 from .._data import checks
 from .._data.checks import Array
 from .._data.labels import Labels, Mode, positions
+from .._models.statis.fit import SparseStatisFit, StatisFit
+from .._models.tucker.fit import TuckerFit
+from .._models.tucker.sparse_fit import SparseTuckerFit
 from .._runtime.threads import serial_blas
-from .._statis.fit import SparseStatisFit, StatisFit
-from .._tucker.algebra import rows_along
-from .._tucker.fit import TuckerFit
-from .._tucker.sparse_fit import SparseTuckerFit
 from ._canvas import (
     BLUE,
     COLOURS,

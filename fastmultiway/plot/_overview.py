@@ -9,14 +9,14 @@ from matplotlib import pyplot
 
 from .._data.checks import Array
 from .._data.results import Result
+from .._models.statis.fit import StatisFit
+from .._models.statis.path import SparseStatisPath
+from .._models.statis.stability_result import StatisStability
+from .._models.tucker.fit import TuckerFit
+from .._models.tucker.path import SparseTuckerPath
+from .._models.tucker.selection import RankSelection
+from .._models.tucker.stability_result import TuckerStability
 from .._stability.metrics import SupportStability
-from .._stability.statis_result import StatisStability
-from .._stability.tucker_result import TuckerStability
-from .._statis.fit import StatisFit
-from .._statis.path import SparseStatisPath
-from .._tucker.fit import TuckerFit
-from .._tucker.path import SparseTuckerPath
-from .._tucker.selection import RankSelection
 from ..simulation import TablesSimulation, TuckerSimulation
 from ._canvas import heat_map, held_by
 from ._choices import path, scree

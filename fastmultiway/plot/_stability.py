@@ -12,10 +12,10 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from .._data import checks
 from .._data.labels import Mode
+from .._models.statis.stability_result import StatisStability
+from .._models.tucker.stability_result import TuckerStability
 from .._stability.jaccard import pairwise_jaccard
 from .._stability.metrics import SupportStability
-from .._stability.statis_result import StatisStability
-from .._stability.tucker_result import TuckerStability
 from ._canvas import (
     BLUE,
     GREY,

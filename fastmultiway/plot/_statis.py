@@ -7,7 +7,7 @@ from matplotlib import colormaps
 
 from .._data.checks import Array
 from .._data.labels import match_key, mention
-from .._statis.fit import StatisFit
+from .._models.statis.fit import StatisFit
 from ._canvas import BLUE, GREY, INK, bars, canvas, cross_hairs, held_by, plane, rays
 from ._text import caption, legend, name_points
 

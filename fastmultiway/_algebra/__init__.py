@@ -1,0 +1,1 @@
+"""Products and decompositions of NumPy arrays that have already been checked."""

@@ -1,0 +1,95 @@
+"""Mode products of NumPy arrays, for code that has already checked its input."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from .._compiler.decorators import address_of
+from .._data.checks import Array
+from .._kernels.products import Tensor, contract, product_in_parallel
+
+_BLOCK_CELLS = 1 << 18
+
+
+def tensor_of(values: Array, parallel: bool) -> Tensor:
+    team = address_of(product_in_parallel) if parallel else 0
+    return Tensor(values.ctypes.data, values.itemsize, team)
+
+
+def view_from(shape: Sequence[int], mode: int) -> tuple[int, int, int]:
+    return math.prod(shape[:mode]), shape[mode], math.prod(shape[mode + 1 :])
+
+
+def contracted(
+    values: Array, matrix: Array, mode: int, parallel: bool = False, room: Array | None = None
+) -> Array:
+    """Contract a mode of a float array with the rows of a matrix, into any given ``room``."""
+    if not values.flags.c_contiguous:
+        if values.flags.f_contiguous:
+            return contracted(values.T, matrix, values.ndim - 1 - mode, parallel, room).T
+        values = np.ascontiguousarray(values)
+    shape = (*values.shape[:mode], matrix.shape[1], *values.shape[mode + 1 :])
+    if values.size == 0 or matrix.size == 0:
+        return np.zeros(shape)
+    out = np.empty(shape) if room is None else room[: math.prod(shape)].reshape(shape)
+    view = view_from(values.shape, mode)
+    contract(tensor_of(values, parallel), view, np.ascontiguousarray(matrix), out.reshape(-1))
+    return out
+
+
+def project_on(values: Array, matrices: Sequence[Array | None], parallel: bool = False) -> Array:
+    """Contract each mode that has a matrix, the most shrinking first."""
+    steps = [(mode, matrix) for mode, matrix in enumerate(matrices) if matrix is not None]
+    for mode, matrix in sorted(steps, key=lambda step: step[1].shape[1] / max(1, len(step[1]))):
+        values = contracted(values, matrix, mode, parallel)
+    return values
+
+
+def expand(core: Array, factors: Sequence[Array | None], parallel: bool = False) -> Array:
+    """The cells of a model, as a new array."""
+    cells = project_on(core, [None if f is None else f.T for f in factors], parallel)
+    return np.array(core) if cells is core else cells
+
+
+def without(factors: Sequence[Array | None], mode: int) -> list[Array | None]:
+    return [None if m == mode else factor for m, factor in enumerate(factors)]
+
+
+def rows_along(values: Array, mode: int) -> Array:
+    """A matrix with a row for each index of a mode. Later modes vary fastest."""
+    before, size, after = view_from(values.shape, mode)
+    return values.reshape(before, size, after).swapaxes(0, 1).reshape(size, before * after)
+
+
+def row_squares(values: Array, mode: int) -> Array:
+    """The sum of squares of each slice of a mode, without its NaN cells."""
+    cells = values.reshape(view_from(values.shape, mode))
+    squares = np.einsum("bia,bia->i", cells, cells)
+    return np.nansum(np.square(cells), (0, 2)) if math.isnan(squares.sum()) else squares
+
+
+def residual_blocks(
+    values: Array, core: Array, factors: Sequence[Array | None]
+) -> Iterator[tuple[tuple[slice, ...], Array]]:
+    """The model less the data, a slab at a time, so that no second tensor is formed."""
+    mode = int(np.argmax(values.shape))
+    step = max(1, _BLOCK_CELLS * values.shape[mode] // values.size)
+    for start in range(0, values.shape[mode], step):
+        rows, own, parts = slice(start, start + step), factors[mode], list(factors)
+        where = (*[slice(None)] * mode, rows)
+        parts[mode] = None if own is None else own[rows]
+        block = expand(core[where] if own is None else core, parts)
+        block -= values[where]
+        yield where, block
+
+
+def identity(size: int) -> Array:
+    """A read-only identity matrix. A large one is a view of 2n cells, not n²."""
+    if size <= 1024:
+        matrix = np.eye(size)
+        matrix.setflags(write=False)
+        return matrix
+    line = np.zeros(2 * size - 1)
+    line[size - 1] = 1.0
+    return np.lib.stride_tricks.sliding_window_view(line, size)[::-1]

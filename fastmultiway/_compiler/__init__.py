@@ -1,0 +1,1 @@
+"""Decorators, the cache and vector types: the only user of Numba's internals."""

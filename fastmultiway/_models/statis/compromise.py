@@ -1,0 +1,119 @@
+"""From tables to their interstructure, their compromise and its axes.
+
+STATIS and STATIS-dual differ only in their blocks B, whose cross-products ``BᵀB`` are compared.
+Callers hold BLAS to one thread.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._algebra.eigen import leading_eigenpairs
+from ..._algebra.spectrum import signed
+from ..._data.arrays import sum_of_squares
+from ..._data.checks import Array, within_limit
+from ..._runtime.tasks import Runner, checkpoint
+
+_GRAM_CONDITION = 1e-7
+
+
+class Compromise(NamedTuple):
+    """``S = size · rootᵀ·root``, where the root has a sum of squares of 1."""
+
+    rv: Array
+    weights: Array
+    norms: Array  # What each cross-product was divided by.
+    root: Array
+    size: float
+    outer: Array | None  # root·rootᵀ, if it came for free.
+    inner: Array | None  # rootᵀ·root, likewise.
+
+
+def is_wide(root: Array) -> bool:
+    """Whether to work with the rows' Gram matrix. The sparse solver needs that one anyway."""
+    return len(root) < 1.5 * root.shape[1]
+
+
+def _multiply_into(left: Array, right: Array, out: Array, mirror: Array | None = None) -> None:
+    checkpoint()
+    np.matmul(left, right, out=out)
+    if mirror is not None:
+        mirror[:] = out.T
+
+
+def _outer_product(root: Array, runner: Runner) -> Array:
+    """``root @ root.T``, in blocks that its size alone sets."""
+    size = len(root)
+    outer, count = np.empty((size, size)), 1 if size < 200 else max(2, size // 400)
+    cuts = [slice(k * size // count, (k + 1) * size // count) for k in range(count)]
+    tasks = [
+        (root[a], root[b].T, outer[a, b], outer[b, a]) for a, b in itertools.combinations(cuts, 2)
+    ]
+    runner.map(_multiply_into, [*tasks, *((root[a], root[a].T, outer[a, a]) for a in cuts)])
+    return outer
+
+
+def weigh(
+    tables: Sequence[Array], divisors: Sequence[float], normalize: bool, runner: Runner
+) -> Compromise:
+    """The compromise of the cross-products ``table.T @ table / divisor``."""
+    counts, width = [len(table) for table in tables], tables[0].shape[1]
+    starts, rows = np.cumsum([0, *counts]), sum(counts)
+    within_limit(
+        [min(rows * rows, len(tables) * width * width) + len(tables) ** 2],
+        "The tables' cross-products",
+        "Use fewer rows or variables.",
+    )
+    # Unit blocks keep fourth powers of the data from overflowing.
+    traces, root = np.array([sum_of_squares(table) for table in tables]), np.empty((rows, width))
+    blocks = [root[start:end] for start, end in itertools.pairwise(starts)]
+    for table, trace, block in zip(tables, traces, blocks, strict=True):
+        np.multiply(table, 1.0 / math.sqrt(trace), out=block)
+    outer = crosses = None
+    runner = runner.unless_small(root.size * min(root.shape) / 2)
+    if is_wide(root) or (
+        rows * rows < len(tables) * width * width and len(tables) * width > 8 * rows
+    ):
+        outer = _outer_product(root, runner)
+        bands = (outer[start:end] for start, end in itertools.pairwise(starts))
+        products = np.add.reduceat([np.einsum("ij,ij->j", b, b) for b in bands], starts[:-1], 1)
+    else:
+        squares = np.empty((len(tables), width, width))
+        runner.map(_multiply_into, [(b.T, b, out) for b, out in zip(blocks, squares, strict=True)])
+        crosses = squares.reshape(len(tables), -1)
+        products = crosses @ crosses.T
+    lengths, traces = np.sqrt(products.diagonal()), traces / divisors
+    rv = np.minimum((products + products.T) / (2.0 * np.outer(lengths, lengths)), 1.0)
+    np.fill_diagonal(rv, 1.0)
+    values, vectors = np.linalg.eigh(rv)
+    leading = vectors[:, values > values[-1] - 1e-12]  # Unrelated tables tie, and share alike.
+    weights = np.abs(leading @ leading.sum(0))
+    weights /= weights.sum()
+    norms = traces * lengths if normalize else np.ones(len(tables))
+    parts = weights * traces / norms
+    size = float(parts.sum())
+    by_row = np.repeat(np.sqrt(parts / size), counts)
+    root *= by_row[:, None]
+    if outer is not None:
+        outer *= by_row
+        outer *= by_row[:, None]
+    inner = None if crosses is None else (parts / size @ crosses).reshape(width, width)
+    return Compromise(rv, weights, norms, root, size, outer, inner)
+
+
+def leading_axes(compromise: Compromise, count: int) -> tuple[Array, Array]:
+    """The leading shares of the trace, and their axes. Fewer come back if the rank is lower."""
+    root = compromise.root
+    wide = is_wide(root)
+    gram = compromise.outer if wide else compromise.inner
+    if gram is None:
+        gram = root @ root.T if wide else root.T @ root
+    shares, vectors = leading_eigenpairs(gram, count)
+    if shares[-1] > _GRAM_CONDITION * shares[0]:
+        return shares, signed(root.T @ (vectors / np.sqrt(shares)) if wide else vectors)
+    _, singular, axes = np.linalg.svd(root, full_matrices=False)
+    count = min(count, int((singular > 1e-13 * singular[0]).sum()))
+    return np.square(singular[:count]), signed(axes[:count].T)

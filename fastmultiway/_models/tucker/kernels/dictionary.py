@@ -1,0 +1,212 @@
+"""One mode's step under ``penalty="loadings"``: elastic nets for A, alternating with updates of H.
+
+A resample takes hundreds of these small steps, so the loop allocates nothing, and sees only the
+rows that have a weight and a non-zero loading. Rows of H, and of Y, are padded.
+"""
+
+import math
+from typing import NamedTuple
+
+from ...._compiler.arrays import (
+    ConstMatrix,
+    ConstVector,
+    Integers,
+    Matrix,
+    Vector,
+    assign,
+    copy,
+    new_integers,
+    new_matrix,
+    zeros,
+)
+from ...._compiler.decorators import inline, kernel, routine
+from ...._compiler.lanes import LANES, add_lanes, load, padded, splat, store
+from ...._kernels.coordinate_descent import HOLD_ZEROS, as_problems, descend, store_solutions
+from ...._kernels.linalg import normalize, squares
+from ...._kernels.matmul import matmul_into
+from .sparse_step import Penalty
+
+
+class _Rows(NamedTuple):
+    """The rows of Y and A that the loop works on, in both layouts."""
+
+    y_columns: Matrix
+    a_columns: Matrix
+    weighted_y: Matrix
+    weights: Matrix  # One padded row.
+    members: Integers
+
+
+@routine
+def _rows_in_use(y: ConstMatrix, weights: ConstVector, a: ConstMatrix, every: bool) -> _Rows:
+    members, count = new_integers(len(y)), 0
+    for i in range(len(y)):
+        used = False
+        for r in range(a.shape[1]):
+            used |= a[i, r] != 0.0
+        members[count] = i
+        count += 1 if every or (used and (weights.size == 0 or weights[i] > 0.0)) else 0
+    width, rank = y.shape[1], a.shape[1]
+    y_columns, a_columns = zeros(width, padded(count)), zeros(rank, padded(count))
+    weighted_y, own = zeros(count, padded(width)), zeros(1, padded(count))
+    for k in range(count):
+        i = members[k]
+        own[0, k] = weights[i] if weights.size else 1.0
+        for j in range(width):
+            y_columns[j, k], weighted_y[k, j] = y[i, j], own[0, k] * y[i, j]
+        for r in range(rank):
+            a_columns[r, k] = a[i, r]
+    return _Rows(y_columns, a_columns, weighted_y, own, members[:count])
+
+
+@inline
+def _row_product(first: Matrix, r: int, second: Matrix, s: int) -> float:
+    total = splat(0.0)
+    for at in range(0, first.shape[1], LANES):
+        total += load(first, r, at) * load(second, s, at)
+    return add_lanes(total)
+
+
+@inline
+def _scale_row(source: Matrix, r: int, factor: float, target: Matrix) -> None:
+    for at in range(0, source.shape[1], LANES):
+        store(target, r, at, splat(factor) * load(source, r, at))
+
+
+@routine
+def _row_products(first: Matrix, second: Matrix, out: Matrix) -> None:
+    """``first @ second.T``, where that is symmetric."""
+    for r in range(len(first)):
+        for s in range(r + 1):
+            out[r, s] = out[s, r] = _row_product(first, r, second, s)
+
+
+@routine
+def _update_atoms(h: Matrix, pull: Matrix, usage: Matrix, updated: Matrix) -> None:
+    """Least squares for each row of H in turn, on the unit sphere."""
+    for r in range(len(h)):
+        for at in range(0, h.shape[1], LANES):
+            cells = load(pull, r, at)
+            for s in range(r + 1, len(h)):
+                cells -= splat(usage[r, s]) * load(h, s, at)
+            for s in range(r):
+                cells -= splat(usage[r, s]) * load(updated, s, at)
+            store(pull, r, at, cells)
+        size = _row_product(pull, r, pull, r)
+        if usage[r, r] > 0.0 and size > 0.0:
+            _scale_row(pull, r, 1.0 / math.sqrt(size), updated)
+        else:
+            _scale_row(h, r, 1.0, updated)
+
+
+@routine
+def _extrapolate(h: Matrix, updated: Matrix, previous: Matrix, streak: int) -> tuple[int, float]:
+    """Move H past its update. Return the new streak, and how far H moved."""
+    agreement = step = speed = splat(0.0)
+    for r in range(len(h)):
+        for at in range(0, h.shape[1], LANES):
+            new = load(updated, r, at)
+            pull, velocity = new - load(h, r, at), new - load(previous, r, at)
+            agreement += pull * velocity
+            step += pull * pull
+            speed += velocity * velocity
+    # Restart the extrapolation when the update pulls against it.
+    streak = streak + 1 if add_lanes(agreement) > 0.0 else 0
+    momentum = splat(streak / (streak + 3.0))
+    for r in range(len(h)):
+        for at in range(0, h.shape[1], LANES):
+            new = load(updated, r, at)
+            store(h, r, at, new + momentum * (new - load(previous, r, at)))
+            store(previous, r, at, new)
+        _scale_row(h, r, 1.0 / math.sqrt(_row_product(h, r, h, r) + 1e-300), h)
+    return streak, math.sqrt(max(add_lanes(step), add_lanes(speed)))
+
+
+@routine
+def _alternate(
+    rows: _Rows,
+    h: Matrix,
+    thresholds: Vector,
+    l2: float,
+    count: int,
+    tolerance: float,
+    reach: float,
+    max_steps: int,
+) -> float:
+    """Improve the padded ``h``. Return how far its last step moved it."""
+    y_columns, a_columns, weighted_y, weights, _ = rows
+    rank, width = h.shape
+    previous, updated, pull = copy(h), new_matrix(rank, width), new_matrix(rank, width)
+    gram, rhs = new_matrix(rank, rank), new_matrix(rank, a_columns.shape[1])
+    streak, move = 0, 30.0 * tolerance
+    for _step in range(max_steps):
+        _row_products(h, h, gram)
+        matmul_into(h, y_columns, rhs)
+        descend(gram, rhs, a_columns, thresholds, l2, count, 0.03 * move * reach, 40)
+        for r in range(rank):
+            for at in range(0, rhs.shape[1], LANES):
+                store(rhs, r, at, load(weights, 0, at) * load(a_columns, r, at))
+        _row_products(a_columns, rhs, gram)
+        matmul_into(a_columns, weighted_y, pull)
+        _update_atoms(h, pull, gram, updated)
+        streak, move = _extrapolate(h, updated, previous, streak)
+        if move <= tolerance:
+            break
+    return move
+
+
+@routine
+def _solve_rows(
+    y_columns: Matrix,
+    a: Matrix,
+    h: Matrix,
+    thresholds: Vector,
+    l2: float,
+    count: int,
+    tolerance: float,
+    passes: int,
+) -> None:
+    gram, coefficients = new_matrix(len(h), len(h)), as_problems(a)
+    _row_products(h, h, gram)
+    rhs = new_matrix(len(h), coefficients.shape[1])
+    matmul_into(h, y_columns, rhs)
+    descend(gram, rhs, coefficients, thresholds, l2, count, tolerance, passes)
+    store_solutions(coefficients, a)
+
+
+@kernel
+def dictionary_step(
+    y: Matrix,
+    weights: ConstVector,
+    a: Matrix,
+    h: Matrix,
+    thresholds: Vector,
+    penalty: Penalty,
+    hold: bool,
+    tolerance: float,
+    max_steps: int,
+) -> None:
+    """Alternate until H moves less than ``tolerance``, then solve every row against that H.
+
+    ``hold`` drops the penalty and keeps the zeros of A.
+    """
+    rank, width = h.shape
+    l2, count = (penalty.refit_l2, HOLD_ZEROS) if hold else (penalty.l2, penalty.count)
+    atoms, y_columns, reach = zeros(rank, padded(width)), as_problems(y), math.sqrt(squares(y))
+    for r in range(rank):
+        thresholds[r] = 0.0 if hold else penalty.threshold
+        normalize(h[r])
+        assign(atoms[r], h[r])
+    move = 30.0 * tolerance
+    if max_steps:
+        if tolerance > 3e-4 and not hold:  # Early on, the rows in use are still changing.
+            _solve_rows(y_columns, a, atoms, thresholds, l2, count, 0.03 * move * reach, 40)
+        rows = _rows_in_use(y, weights, a, count > 0)
+        move = _alternate(rows, atoms, thresholds, l2, count, tolerance, reach, max_steps)
+        for k in range(rows.members.size):
+            for r in range(rank):
+                a[rows.members[k], r] = rows.a_columns[r, k]
+    passes = 40 if max_steps else 2000
+    _solve_rows(y_columns, a, atoms, thresholds, l2, count, 0.03 * move * reach, passes)
+    for r in range(rank):
+        assign(h[r], atoms[r, :width])

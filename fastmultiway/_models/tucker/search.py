@@ -1,0 +1,123 @@
+"""Finding the best dense fit: single starts, and as many more as their disagreement calls for."""
+
+import math
+
+import numpy as np
+
+from ..._algebra.spectrum import leading_vectors
+from ..._algebra.tensors import contracted
+from ..._data.labels import Labels
+from ..._data.observed import Observed
+from .dense_fitter import ROUGH, Attempt, DenseFitter, Effort
+from .ranks import Ranks
+from .workspace import Factors, Solution
+
+COMPRESS_CELLS = 100_000
+_SEED_STRIDE = 64
+
+
+def same_optimum(loss: float, other: float, total: float) -> bool:
+    return abs(loss - other) <= 10.0 * ROUGH * min(loss, other) + 1e-12 * total
+
+
+def explore(fitter: DenseFitter, effort: Effort, patience: int = 10) -> list[Attempt]:
+    """The distinct optima, best first, of the present start and of random ones after it."""
+    optima, hits, slowest = [fitter.attempt(effort)], [1], 0
+    for count in range(2, (effort.n_starts or 5 * patience) + 1):
+        fitter.start_from((), effort.seed + _SEED_STRIDE * count)
+        found = fitter.attempt(effort, optima[0])
+        slowest = max(slowest, found.n_iter)
+        for k, known in enumerate(optima):
+            if same_optimum(found.loss, known.loss, fitter.data.total):
+                hits[k] += 1
+                break
+        else:
+            place = sum(known.loss < found.loss for known in optima)
+            optima.insert(place, found)
+            hits.insert(place, 1)
+        if effort.n_starts is None:
+            # Quick, unanimous starts mean a clear signal. Rivals mean that rarer optima may hide.
+            agreed = min(4, patience) if slowest <= 3 else patience
+            if count >= agreed if len(optima) == 1 else count >= 2.5 * patience and hits[0] >= 4:
+                break
+    return optima
+
+
+def compress(
+    data: Observed, ranks: Ranks, near: Solution, effort: Effort, parallel: bool
+) -> tuple[Observed, Factors]:
+    """The data in somewhat wider bases than a solution's, with its gaps as that one fills them."""
+    shape = data.labels.shape
+    wide = tuple(
+        min(size, r + max(4, r // 2)) if r else 0 for size, r in zip(shape, ranks, strict=True)
+    )
+    fitter = DenseFitter(data, wide, parallel)
+    fitter.impute_from(near)
+    fitter.start_from(near.factors, effort.seed)
+    widened = fitter.solve(effort._replace(max_iter=1))
+    core = np.ascontiguousarray(widened.core)
+    # Counting what compression lost keeps each SSE near its value on the full data.
+    return Observed(
+        core, widened.sse + float(np.square(core).sum()), Labels(core.shape)
+    ), widened.factors
+
+
+def lift(factors: Factors, bases: Factors) -> Factors:
+    pairs = zip(factors, bases, strict=True)
+    return [f if f is None or basis is None else contracted(basis, f, 1) for f, basis in pairs]
+
+
+def _search_compressed(
+    data: Observed, ranks: Ranks, first: Solution, effort: Effort, parallel: bool
+) -> Solution:
+    small, bases = compress(data, ranks, first, effort, parallel)
+    scout = DenseFitter(small, ranks)
+    pairs = zip(first.factors, bases, strict=True)
+    scout.start_from([f if f is None or b is None else contracted(f, b, 0) for f, b in pairs], 0)
+    known, best = scout.attempt(effort).loss, first
+    optima = explore(scout, effort)
+    rivals = [o for o in optima if not same_optimum(o.loss, known, small.total)]
+    # Compression favours the first fit, so a rival that is nearly as good may be better.
+    for rival in [o for o in rivals if o.loss < 1.003 * known][:3]:
+        fitter = DenseFitter(data, ranks, parallel)
+        fitter.impute_from(first)
+        fitter.start_from(lift(scout.split(rival.loadings), bases), effort.seed)
+        attempt = fitter.attempt(effort)
+        if attempt.sse < best.sse:
+            best = min(best, fitter.solve(effort, attempt), key=lambda solution: solution.sse)
+    return best
+
+
+def _is_matrix_problem(data: Observed, ranks: Ranks) -> bool:
+    return len(ranks) - ranks.count(0) == 1 or len(ranks) - data.labels.shape.count(1) <= 2
+
+
+def best_fit(
+    data: Observed,
+    ranks: Ranks,
+    effort: Effort,
+    init: Factors | None = None,
+    parallel: bool = False,
+) -> Solution:
+    """The least-squares fit. ``ranks`` has 0 for unreduced modes, and ``init=()`` is random."""
+    if not any(ranks):
+        return Solution([None] * len(ranks), np.array(data.values, float), 0.0, True, 0)
+    if not data.gaps.size and _is_matrix_problem(data, ranks):
+        effort = effort._replace(n_starts=effort.n_starts or 1)  # An SVD has no local optima.
+        data = data.canonical() if sum(map(bool, ranks)) == 1 else data
+        mode = max(range(len(ranks)), key=lambda m: (ranks[m] > 0, m))
+        size = data.labels.shape[mode]
+        if init is None and 12 < min(size, data.values.size // size) <= 200 + 30 * ranks[mode]:
+            init = [None] * mode + [leading_vectors(data.values, mode, ranks[mode])]
+    fitter = DenseFitter(data, ranks, parallel)
+    if init is None:
+        fitter.sketch(effort.seed)
+    else:
+        fitter.start_from(init, effort.seed)
+    if effort.n_starts == 1:
+        return fitter.solve(effort)
+    if data.values.size <= max(COMPRESS_CELLS, 8 * math.prod(fitter.plan.core_shape)):
+        return fitter.solve(effort, explore(fitter, effort)[0])
+    first = fitter.solve(effort)
+    del fitter  # Its workspace is the largest array.
+    return _search_compressed(data, ranks, first, effort, parallel)

@@ -1,0 +1,1 @@
+"""Choosing ranks and penalties, for any model."""
