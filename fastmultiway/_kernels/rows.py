@@ -11,6 +11,8 @@ from .._compiler.arrays import ConstMatrix, ConstVector, Matrix, Vector, new_mat
 from .._compiler.decorators import inline, kernel, routine
 
 _DEPENDENT = 1e-13  # A pivot below this share of its diagonal is rounding error.
+_NO_SLOPE = 1e-13  # So is a slope below this share of the terms that it sums.
+_BLOCK_PIVOTS = 4  # Exchanging many unknowns at once is fast, but can cycle. One at a time cannot.
 
 
 class RowProblems(NamedTuple):
@@ -82,3 +84,62 @@ def solve_rows(problems: RowProblems, support: ConstMatrix, out: Matrix) -> None
         elif i == own:
             _factorize(gram, prior, problems.diagonal, everything, root)
         _substitute(root, problems.rhs, i, out)
+
+
+@inline
+def gram_cell(problems: RowProblems, i: int, r: int, s: int) -> float:
+    """Cell (r, s) of ``G_i + p_i·D``."""
+    own = 0 if len(problems.grams) == 1 else i
+    value = problems.grams[own, packed(max(r, s), min(r, s))]
+    return value + problems.priors[own] * problems.diagonal[r] if r == s else value
+
+
+@inline
+def _pulls_up(gram: ConstVector, rhs: ConstMatrix, i: int, r: int, out: Matrix) -> bool:
+    """Whether row i would gain by raising unknown r from zero."""
+    slope, size = rhs[i, r], abs(rhs[i, r])
+    for s in range(out.shape[1]):
+        term = gram[packed(max(r, s), min(r, s))] * out[i, s]
+        slope -= term
+        size += abs(term)
+    return slope > _NO_SLOPE * size
+
+
+@kernel
+def solve_nonnegative_rows(problems: RowProblems, support: ConstMatrix, out: Matrix) -> None:
+    """As `solve_rows`, with no unknown below zero. The solution is exact.
+
+    This is block principal pivoting. It starts from the unknowns that are positive in ``out``,
+    so a row whose zeros stay where they are costs one solve.
+    """
+    rows, rank = out.shape
+    shared = len(problems.grams) == 1
+    root, free = new_matrix(rank, rank), new_vector(rank)
+    for r in range(rank):
+        free[r] = 0.0
+    for i in range(rows):
+        own = 0 if shared else i
+        gram, stale = problems.grams[own], i == own
+        for r in range(rank):
+            guess = 1.0 if out[i, r] > 0.0 and (support.size == 0 or support[i, r] != 0.0) else 0.0
+            stale = stale or guess != free[r]
+            free[r] = guess
+        for pivot in range(_BLOCK_PIVOTS + 4 * rank * rank):
+            if stale:
+                _factorize(gram, problems.priors[own], problems.diagonal, free, root)
+            _substitute(root, problems.rhs, i, out)
+            stale = False
+            for r in range(rank):
+                if free[r] != 0.0:
+                    wrong = out[i, r] < 0.0
+                else:
+                    allowed = support.size == 0 or support[i, r] != 0.0
+                    wrong = allowed and _pulls_up(gram, problems.rhs, i, r, out)
+                if wrong and (pivot < _BLOCK_PIVOTS or not stale):
+                    free[r], stale = 1.0 - free[r], True
+            if not stale:
+                break
+        if stale:  # Rounding error made the pivots cycle, next to the solution.
+            _factorize(gram, problems.priors[own], problems.diagonal, free, root)
+            for r in range(rank):
+                out[i, r] = max(out[i, r], 0.0)
