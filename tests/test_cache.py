@@ -7,7 +7,9 @@ import pytest
 
 from .support import ROOT, run_code
 
-CALL = "print('Result', fm.congruence(np.eye(2), np.eye(2)[::-1]).sum())"
+pytestmark = pytest.mark.needs_jit
+
+CALL = "print('Result', fm.pairwise_jaccard(np.eye(2)).sum())"
 
 
 @pytest.fixture
@@ -26,7 +28,9 @@ def test_compiles_once_and_again_after_a_callee_changes(package):
     assert run_in(package, code) == "Result [2.]\n"
     source = package / "_kernels" / "coordinate_descent.py"
     text = source.read_text(encoding="utf-8")
-    source.write_text(text.replace("return value - min(", "return value + min("), encoding="utf-8")
+    source.write_text(
+        text.replace("return value - choose(", "return value + choose("), encoding="utf-8"
+    )
     assert "Result [4.]" in run_in(package, code)
 
 
@@ -42,8 +46,9 @@ def test_truncated_files_are_replaced(package, pattern):
 
 def test_works_with_nowhere_to_write(package):
     # A file where each folder should be stops even the superuser.
-    blocker = package / "_kernels" / "__pycache__"
-    blocker.touch()
+    for folder in ("_compiler", "_kernels"):
+        blocker = package / folder / "__pycache__"
+        blocker.touch()
     assert "Result 2.0" in run_in(package, HOME=str(blocker), XDG_CACHE_HOME=str(blocker))
 
 

@@ -7,12 +7,14 @@ from typing import Annotated, Any
 
 import numpy as np
 from numba import types
+from numba.core import cgutils
+from numba.core.errors import TypingError
 from numba.core.imputils import impl_ret_borrowed
-from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
 from numpy.typing import NDArray
 
-from .decorators import inline, routine
+from .decorators import inline, intrinsic, routine
+from .stand_ins import OUTSIDE_ARRAY
 
 Vector = Annotated[NDArray[np.float64], types.Array(types.float64, 1, "C")]
 Matrix = Annotated[NDArray[np.float64], types.Array(types.float64, 2, "C")]
@@ -20,6 +22,20 @@ Integers = Annotated[NDArray[np.int64], types.Array(types.int64, 1, "C")]
 ConstVector = Annotated[NDArray[np.float64], types.Array(types.float64, 1, "C", readonly=True)]
 ConstMatrix = Annotated[NDArray[np.float64], types.Array(types.float64, 2, "C", readonly=True)]
 ConstIntegers = Annotated[NDArray[np.int64], types.Array(types.int64, 1, "C", readonly=True)]
+
+
+def _require_c_order(array: Any) -> None:
+    if getattr(array, "layout", None) != "C":
+        raise TypingError(f"Only an array in C order can be viewed in another shape, not {array}.")
+
+
+def _check_fit(context: Any, builder: Any, size: Any, start: Any, rows: Any, columns: Any) -> None:
+    cells = builder.mul(rows, columns)
+    negative = cgutils.is_neg_int(builder, builder.or_(start, builder.or_(rows, columns)))
+    beyond = builder.icmp_signed(">", builder.add(start, cells), size)
+    outside = builder.or_(negative, builder.and_(beyond, cgutils.is_not_null(builder, cells)))
+    with cgutils.if_unlikely(builder, outside):
+        context.call_conv.return_user_exc(builder, IndexError, (OUTSIDE_ARRAY,))
 
 
 def _view(context: Any, builder: Any, signature: Any, parent: Any, start: Any, shape: Any) -> Any:
@@ -42,8 +58,12 @@ def _view(context: Any, builder: Any, signature: Any, parent: Any, start: Any, s
 @intrinsic
 def matrix_at(typing_context: Any, array: Any, start: Any, rows: Any, columns: Any) -> Any:
     """View an array's cells from ``start`` on as a matrix."""
+    _require_c_order(array)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        if context.enable_boundscheck:
+            size = context.make_array(array)(context, builder, values[0]).nitems
+            _check_fit(context, builder, size, *values[1:])
         return _view(context, builder, signature, values[0], values[1], values[2:])
 
     return array.copy(ndim=2)(array, types.int64, types.int64, types.int64), emit
@@ -52,6 +72,7 @@ def matrix_at(typing_context: Any, array: Any, start: Any, rows: Any, columns: A
 @intrinsic
 def flat(typing_context: Any, array: Any) -> Any:
     """View all of an array's cells as a vector."""
+    _require_c_order(array)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         size = context.make_array(array)(context, builder, values[0]).nitems
@@ -77,7 +98,7 @@ def address(typing_context: Any, array: Any) -> Any:
 
 @intrinsic
 def pointer(typing_context: Any, location: Any, dtype: Any) -> Any:
-    """Make an address indexable as cells of a NumPy scalar type."""
+    """Make an address indexable as cells of a NumPy scalar type. Nothing checks the indices."""
     result = types.CPointer(dtype.instance_type)
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
@@ -94,11 +115,13 @@ def as_int(index: Any) -> int:
 
 @routine
 def new_matrix(rows: int, columns: int) -> Matrix:
+    """A matrix whose cells are not yet set."""
     return np.empty((rows, columns))
 
 
 @routine
 def new_vector(size: int) -> Vector:
+    """A vector whose cells are not yet set."""
     return flat(new_matrix(1, size))
 
 
@@ -113,12 +136,14 @@ def new_integers(size: int) -> Integers:
 
 @routine
 def fill(target: Vector, value: float) -> None:
+    """``target[:] = value``."""
     for i in range(target.size):
         target[i] = value
 
 
 @routine
 def zeros(rows: int, columns: int) -> Matrix:
+    """A matrix of zeros."""
     result = new_matrix(rows, columns)
     fill(flat(result), 0.0)
     return result
@@ -133,6 +158,7 @@ def assign(target: Vector, source: ConstVector) -> None:
 
 @routine
 def copy(source: ConstMatrix) -> Matrix:
+    """A writable copy."""
     result = new_matrix(source.shape[0], source.shape[1])
     assign(flat(result), flat(source))
     return result
@@ -140,6 +166,7 @@ def copy(source: ConstMatrix) -> Matrix:
 
 @routine
 def transpose(source: ConstMatrix) -> Matrix:
+    """``source.T``, as a copy in C order."""
     rows, columns = source.shape
     result = new_matrix(columns, rows)
     for i in range(rows):

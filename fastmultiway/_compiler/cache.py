@@ -1,34 +1,34 @@
-"""A compile cache that never serves stale code and never stops a fit."""
+"""A compile cache that never serves stale code and never stops a fit.
+
+Numba's own key is the kernel's file, so it misses a constant or a helper from another file, and it
+recompiles a whole file for one edit. Ours is a hash of exactly what goes into the machine code.
+"""
 
 import contextlib
 import functools
 import hashlib
-import inspect
-import re
+import importlib.resources
 import sys
-from collections.abc import Callable
-from importlib.util import resolve_name
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from llvmlite import binding
-from numba import config
-from numba.core.caching import FunctionCache, NullCache
+import numpy as np
+from numba.core.caching import FunctionCache, IndexDataCacheFile, NullCache
 
-CPU_FEATURES: str = (
-    binding.get_host_cpu_features().flatten()
-    if config.CPU_FEATURES is None
-    else config.CPU_FEATURES
-)
+from .target import DESCRIPTION
 
 
 @functools.cache
-def fingerprint(module: str) -> str:
-    """Hash a kernel module, the kernel modules that it imports, and the compiler's target."""
-    source = inspect.getsource(sys.modules[module])
-    names = re.findall(r"^from (\.[\w.]+) import", source, re.MULTILINE)
-    imported = (fingerprint(resolve_name(name, module.rpartition(".")[0])) for name in names)
-    target = f"{config.CPU_NAME} {CPU_FEATURES} {config.BOUNDSCHECK}"
-    return hashlib.sha256("".join([source, target, *imported]).encode()).hexdigest()[:12]
+def _toolchain() -> bytes:
+    """Stands for this package's source, the target and the versions. Numba checks its own."""
+    files = sorted(importlib.resources.files(__package__).iterdir(), key=lambda file: file.name)
+    sources = b"".join(file.read_bytes() for file in files if file.name.endswith(".py"))
+    versions = f"{sys.implementation.cache_tag} {np.__version__} {DESCRIPTION}"
+    return hashlib.sha256(sources + versions.encode()).digest()
+
+
+def fingerprint(description: Iterable[str]) -> str:
+    return hashlib.sha256(_toolchain() + "\n".join(description).encode()).hexdigest()[:16]
 
 
 @functools.cache
@@ -40,7 +40,15 @@ def _announce() -> None:
 
 
 class _ForgivingCache(FunctionCache):
-    """Treats a damaged or unwritable cache as an empty one."""
+    """Keyed on a fingerprint alone. Treats a damaged or unwritable cache as an empty one."""
+
+    def __init__(self, function: Callable[..., Any], stamp: str) -> None:
+        super().__init__(function)
+        name = f"{function.__name__}-{stamp}"
+        self._cache_file = IndexDataCacheFile(self.cache_path, name, source_stamp=stamp)
+
+    def _index_key(self, sig: Any, codegen: Any) -> Any:
+        return codegen.magic_tuple()
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:
@@ -58,12 +66,9 @@ class _ForgivingCache(FunctionCache):
             super().save_overload(sig, data)
 
 
-def cache_for(function: Callable[..., Any]) -> Any:
-    # Numba checks only the function's own file. The file name carries everything else.
-    stamp = fingerprint(function.__module__)
-    function.__qualname__ = f"{function.__name__}_{stamp}"
+def cache_for(function: Callable[..., Any], stamp: str) -> Any:
     try:
-        return _ForgivingCache(function)
-    except RuntimeError:  # No folder is writable.
+        return _ForgivingCache(function, stamp)
+    except RuntimeError:  # No folder is writable, or the function has no file.
         _announce()
         return NullCache()

@@ -10,9 +10,10 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-from .lanes import INT32, LANES, VECTOR, emit_splat
+from .decorators import intrinsic
+from .lanes import INT32, VECTOR, emit_splat
+from .target import LANES
 
 # The most rows for a tile 1, 2 or 3 vectors wide, so that its sums stay in registers.
 MAX_ROWS = (8, 8, 8) if LANES == 8 else (8, 6, 4)

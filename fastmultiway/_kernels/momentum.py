@@ -4,19 +4,19 @@ Keep a ``streak``, from 0. After each update, set ``streak = next_streak(streak,
 from ``new + momentum(streak) * (new - previous)``. Kernels and Python both call these.
 """
 
-from .._compiler.decorators import kernel
+from .._compiler.decorators import inline
 
 # Nesterov's weights (k − 1) / (k + 2), counted from k = 1.
 _DAMPING = 3.0
 
 
-@kernel
+@inline
 def momentum(streak: int) -> float:
     """The weight of the last move: ``streak / (streak + 3)``, which is 0 after a restart."""
     return streak / (streak + _DAMPING)
 
 
-@kernel
+@inline
 def next_streak(streak: int, helped: bool) -> int:
     """Count the steps since momentum last did harm.
 
