@@ -12,7 +12,28 @@ from ._kernels.elastic_net import BLOCK, is_gram, solve_in_parallel, solve_range
 from ._runtime.tasks import SLICE_WORK, slices
 from ._runtime.threads import team
 
-_ROUNDS = 12
+_MIN_ROUNDS = 12
+_PASSES = 300.0  # Over the Gram matrix: a generous cost for a well-conditioned problem.
+_PARALLEL_WORK = 2e4  # Multiplications in one pass. Below this, threads cost more than they save.
+
+
+def _solve(
+    gram: Array, problems: Array, threshold: float, l2: float, workers: int | None
+) -> tuple[Array, bool]:
+    """The solutions, and whether all converged."""
+    size, n_blocks = len(gram), -(-len(problems) // BLOCK)
+    solution, converged = np.zeros(problems.shape), True
+    # A round gives each problem ten Newton steps, unless Ctrl-C would wait too long for that.
+    # Each resumes the last, and rounds that are cut short are more in number.
+    newton_work = 20.0 * size**3
+    budget = min(1e6 + newton_work, SLICE_WORK / min(BLOCK, len(problems) or 1))
+    rounds = range(max(_MIN_ROUNDS, int(newton_work / budget)))
+    with team(workers, n_blocks > 1 and problems.size * size > _PARALLEL_WORK) as parallel:
+        solve = solve_in_parallel if parallel else solve_range
+        for blocks in slices(n_blocks, _PASSES * BLOCK * size * size):
+            job = gram, problems, solution, threshold, l2, budget, blocks.start, blocks.stop
+            converged &= any(solve(*job) == 0 for _ in rounds)
+    return solution, converged
 
 
 def elastic_net(
@@ -40,32 +61,22 @@ def elastic_net(
     >>> fm.elastic_net(np.eye(2), [[3.0, 0.5]], l1=2.0, l2=1.0)
     array([[1., 0.]])
     """
-    penalties = checks.real(l1, "l1") / 2.0, checks.real(l2, "l2")
+    l1, l2 = checks.real(l1, "l1"), checks.real(l2, "l2")
     matrix, given = as_matrix(gram, "gram"), as_floats(rhs, "rhs")
     problems, size = as_matrix(given[None] if given.ndim == 1 else given, "rhs"), len(matrix)
     if matrix.shape != (size, size) or problems.shape[1] != size or not size:
         raise ValueError(
             f"gram must have shape (p, p) and rhs (n, p), not {matrix.shape} and {given.shape}."
         )
-    if not is_gram(matrix, penalties[1]):
+    if not is_gram(matrix, l2):
         raise ValueError("gram must be symmetric and positive semi-definite, as X.T @ X is.")
-    solution, n_blocks = np.zeros(problems.shape), -(-len(problems) // BLOCK)
-    budget = min(1e6 + 20.0 * size**3, SLICE_WORK / min(BLOCK, len(problems) or 1))
-    with team(workers, n_blocks > 1 and problems.size * size > 2e4) as parallel:
-        solve = solve_in_parallel if parallel else solve_range
-        for blocks in slices(n_blocks, 300.0 * BLOCK * size * size):
-            # Each round resumes the last. Large problems get more rounds, as theirs are cut short.
-            for _ in range(max(_ROUNDS, int(20.0 * size**3 / budget))):
-                if not solve(
-                    matrix, problems, solution, penalties, budget, blocks.start, blocks.stop
-                ):
-                    break
-            else:
-                warn(
-                    "The elastic net did not converge. If gram is singular it may have no "
-                    "minimum: raise l2.",
-                    ConvergenceWarning,
-                )
+    solution, converged = _solve(matrix, problems, l1 / 2.0, l2, workers)
+    if not converged:
+        warn(
+            "The elastic net did not converge. If gram is singular it may have no minimum: "
+            "raise l2.",
+            ConvergenceWarning,
+        )
     if not np.isfinite(solution).all():
         raise ValueError(
             "The elastic net has no minimum. gram must be positive definite here: raise l2."

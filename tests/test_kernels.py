@@ -1,12 +1,15 @@
 """The four hot paths against plain references. CI also runs these with bounds checks on."""
 
+import itertools
+
 import numpy as np
 import pytest
-from scipy.optimize import linear_sum_assignment
 from sklearn.linear_model import ElasticNet
 
 import fastmultiway as fm
-from fastmultiway._kernels import linalg, rotation
+from fastmultiway._algebra.alignment import align, best_matching
+from fastmultiway._kernels import linalg
+from fastmultiway._kernels.momentum import momentum, next_streak
 
 from . import naive
 from .support import assert_orthonormal, close, normal
@@ -97,9 +100,46 @@ def test_small_linear_algebra(size):
     basis = linalg.orthonormalize(tall)
     assert_orthonormal(basis)
     close(basis @ basis.T @ tall, tall, 1e-12)
-    scores = normal(size, size + 2)
-    expected = linear_sum_assignment(np.abs(scores), maximize=True)[1]
-    np.testing.assert_array_equal(rotation.best_matching(scores), expected)
+
+
+@pytest.mark.parametrize("size", [12, 13, 26, 90])
+def test_eigh_on_both_sides_of_the_switch_to_lapack(size):
+    basis, expected = np.linalg.qr(normal(size, size))[0], np.linspace(3.0, -1.0, size)
+    values, vectors = linalg.eigh(basis * expected @ basis.T)
+    close(values, expected, 1e-13)
+    close(np.abs(vectors.T @ basis), np.eye(size), 1e-11)
+
+
+def test_eigh_keeps_the_tiny_eigenvalues_of_a_large_graded_matrix():
+    scales = np.random.default_rng(0).permutation(np.geomspace(1.0, 1e-12, 20))
+    core = np.eye(20) + 0.1 * np.corrcoef(normal(20, 50))
+    values = linalg.eigh(core * np.outer(scales, scales))[0]
+    expected = np.linalg.slogdet(core)[1] + 2.0 * np.log(scales).sum()
+    assert np.log(values).sum() == pytest.approx(expected, abs=1e-10)
+
+
+def test_matching_beats_every_other_order():
+    scores = normal(4, 6)
+    best = max(itertools.permutations(range(6), 4), key=lambda m: abs(scores[range(4), m]).sum())
+    assert tuple(best_matching(scores)) == best
+
+
+def test_align_undoes_order_sign_and_length():
+    reference = np.linalg.qr(normal(9, 4))[0]
+    loadings = reference[:, [2, 0, 3, 1]] * [-3.0, 0.5, 0.0, -1.0]
+    close(align(loadings, reference), reference * [1.0, 1.0, 1.0, 0.0])
+    close(align(loadings, reference[:, :2]), reference[:, :2])
+
+
+def test_momentum_with_restarts_beats_plain_descent():
+    curvatures = np.geomspace(1.0, 1e-3, 10)
+    ahead = previous = np.ones(10)
+    streak = 0
+    for _ in range(600):
+        new = ahead - curvatures * ahead
+        streak = next_streak(streak, (new - ahead) @ (new - previous) > 0.0)
+        ahead, previous = new + momentum(streak) * (new - previous), new
+    assert np.abs(new).max() < 1e-5  # Plain descent leaves 0.999 ** 600 = 0.55.
 
 
 @pytest.mark.parametrize("shape", [(13, 11, 9), (5, 7, 3, 6), (71, 47, 43)])

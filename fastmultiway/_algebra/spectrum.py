@@ -15,8 +15,8 @@ from .._runtime.tasks import checkpoint
 from .._runtime.threads import serial_blas
 from .tensors import contracted, rows_along, view_from
 
-_SLAB_CELLS = 1 << 18
-_GRAM_CONDITION = 1e-6
+_SLAB_CELLS = 1 << 18  # Two megabytes: long enough for BLAS, and short enough for Ctrl-C.
+_GRAM_CONDITION = 1e-6  # An eigenvalue above this share of the largest keeps ten digits.
 
 
 def _slabs(values: Array, mode: int) -> Iterator[Array]:

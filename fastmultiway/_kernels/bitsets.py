@@ -1,48 +1,28 @@
 """Jaccard indices between sets that are packed 64 members to a word.
 
-``words[w, s]`` is word ``w`` of set ``s``, so the inner loop runs across sets and vectorises
-for short sets as well as long ones.
+``panels[p, w, s]`` is word ``w`` of set ``p * PANEL + s``. So vectors run across sets, which serves
+short sets as well as long ones, and a tile reads memory in order.
 """
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 from numba import prange, types
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from .._compiler.arrays import ConstVector, Matrix, Vector, as_int, new_integers
-from .._compiler.decorators import kernel, parallel_kernel, routine
+from .._compiler.arrays import ConstVector, Matrix, Vector, as_int, matrix_at, new_integers
+from .._compiler.bits import PANEL, count_shared_bits
+from .._compiler.decorators import kernel, parallel_kernel
+from .._compiler.lanes import LANES
 
-Words = Annotated[NDArray[np.int64], types.Array(types.int64, 2, "C")]
+Panels = Annotated[NDArray[np.int64], types.Array(types.int64, 3, "C")]
 
-WORD_GROUP = 4  # The number of words must be a multiple of this.
-BAND = 64
-
-
-@intrinsic
-def _popcount(typing_context: Any, word: Any) -> Any:
-    return word(word), lambda context, builder, _, values: builder.ctpop(values[0])
-
-
-@routine
-def _band_overlaps(words: Words, start: int, row: int, shared: Words) -> None:
-    """Count what set ``row`` shares with each set of the band from ``start``."""
-    count = min(BAND, words.shape[1] - start)
-    for j in range(count):
-        shared[0, j] = 0
-    for w in range(0, words.shape[0], WORD_GROUP):
-        a, b, c, d = words[w, row], words[w + 1, row], words[w + 2, row], words[w + 3, row]
-        first, second = words[w, start:], words[w + 1, start:]
-        third, fourth = words[w + 2, start:], words[w + 3, start:]
-        for j in range(count):
-            pair = _popcount(a & first[j]) + _popcount(b & second[j])
-            shared[0, j] += pair + _popcount(c & third[j]) + _popcount(d & fourth[j])
+BAND = 64  # Sets that stay in cache while all earlier ones pass by. A multiple of `PANEL`.
 
 
 @kernel
 def compare_bands(
-    words: Words,
+    panels: Panels,
     sizes: ConstVector,
     repeats: ConstVector,
     matrix: Matrix,
@@ -50,31 +30,33 @@ def compare_bands(
     first: int,
     last: int,
 ) -> None:
-    """Compare each band of sets with itself and with all earlier sets.
+    """``J(s, t) = |s ∩ t| / |s ∪ t|`` for each set t of these bands and each s up to it.
 
-    Fills ``matrix`` unless it is empty. ``sums[band]`` adds up the indices of the band's distinct
-    pairs, each as often as its sets are repeated.
+    ``sizes`` and ``repeats`` have a cell for each of the n sets. Fills ``matrix`` (n, n) unless it
+    is empty, and sets ``sums[band] = Σ repeats[s] · repeats[t] · J(s, t)`` over s < t.
     """
-    n_sets = words.shape[1]
-    shared = new_integers(BAND).reshape(1, BAND)
+    shared = matrix_at(new_integers(LANES * BAND), 0, LANES, BAND)
     for band in range(first, last):
-        start = band * BAND
-        count, total = min(BAND, n_sets - start), 0.0
-        for row in range(start + count):
-            _band_overlaps(words, start, row, shared)
-            for j in range(max(0, row - start), count):
-                other = start + j
-                union = sizes[row] + sizes[other] - shared[0, j]
-                index = shared[0, j] / union if union > 0.0 else 1.0
-                total += index * repeats[row] * repeats[other] if other != row else 0.0
-                if matrix.size:
-                    matrix[row, other] = matrix[other, row] = index
+        start, total = band * BAND, 0.0
+        stop = min(start + BAND, sizes.size)
+        for top in range(0, stop, LANES):
+            for at in range(max(start, top // PANEL * PANEL), stop, PANEL):
+                left, right = panels[top // PANEL], panels[at // PANEL]
+                count_shared_bits(left, top % PANEL, right, shared, at - start)
+            for s in range(top, min(top + LANES, stop)):
+                for t in range(max(start, s), stop):
+                    common = shared[s - top, t - start]
+                    union = sizes[s] + sizes[t] - common
+                    index = common / union if union > 0.0 else 1.0
+                    total += index * repeats[s] * repeats[t] if t != s else 0.0
+                    if matrix.size:
+                        matrix[s, t] = matrix[t, s] = index
         sums[band] = total
 
 
 @parallel_kernel
 def compare_bands_in_parallel(
-    words: Words,
+    panels: Panels,
     sizes: ConstVector,
     repeats: ConstVector,
     matrix: Matrix,
@@ -82,8 +64,9 @@ def compare_bands_in_parallel(
     first: int,
     last: int,
 ) -> None:
+    """`compare_bands`, with the bands shared among threads."""
     for turn in prange(last - first):
         # Later bands cost more, so alternate between the ends to give threads equal shares.
         step = as_int(turn)
         band = first + step // 2 if step % 2 == 0 else last - 1 - step // 2
-        compare_bands(words, sizes, repeats, matrix, sums, band, band + 1)
+        compare_bands(panels, sizes, repeats, matrix, sums, band, band + 1)

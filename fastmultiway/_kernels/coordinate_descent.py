@@ -1,5 +1,11 @@
-"""Coordinate descent for ``bᵀGb − 2cᵀb + 2t‖b‖₁ + l2‖b‖²``, on many right-hand sides at once."""
+"""Coordinate descent for ``bᵀGb − 2cᵀb + 2t‖b‖₁ + l2‖b‖²``.
 
+The minimum along coordinate j is ``soft_threshold(c_j − Σ_{k≠j} G_jk b_k, t) / (G_jj + l2)``. There
+are two orders of work. `descend` runs across many small problems, and `descend_once` along the
+rows of one large Gram matrix, where it skips the coefficients that stay zero.
+"""
+
+import math
 from typing import Any
 
 import numpy as np
@@ -7,14 +13,16 @@ import numpy as np
 from .._compiler.arrays import ConstMatrix, Matrix, Vector, flat, new_matrix, zeros
 from .._compiler.decorators import inline, kernel, routine
 from .._compiler.lanes import LANES, add_lanes, choose, load, padded, splat, store
-from .linalg import cutoff
+from .linalg import add_scaled, cutoff
 
-HOLD_ZEROS = -1
+HOLD_ZEROS = -1  # As a `count`: keep the present zeros.
 
 
 @inline
-def soft_threshold(value: float, threshold: float) -> float:
-    return value - min(max(value, -threshold), threshold)
+def soft_threshold(value: Any, threshold: Any) -> Any:
+    """``sign(value) · max(|value| − threshold, 0)``, for floats or lanes."""
+    raised = choose(-threshold, value, value, -threshold)
+    return value - choose(raised, threshold, raised, threshold)
 
 
 @inline
@@ -33,14 +41,14 @@ def _pulls(gram: ConstMatrix, rhs: ConstMatrix, b: Matrix, j: int, at: int, to: 
 
 @inline
 def _shrunk(pull: Any, old: Any, threshold: float, inverse: float, hold: bool) -> Any:
-    zero, low, high = splat(0.0), splat(-threshold), splat(threshold)
-    clipped = choose(low, pull, pull, low)
-    new = (pull - choose(clipped, high, clipped, high)) * splat(inverse)
+    """The minima along a coordinate. With ``hold``, what was zero stays zero."""
+    zero, new = splat(0.0), soft_threshold(pull, splat(threshold)) * splat(inverse)
     return choose(zero, old * old, new, zero) if hold else new
 
 
 @routine
 def _threshold_keeping(gram: ConstMatrix, rhs: ConstMatrix, b: Matrix, j: int, count: int) -> float:
+    """The threshold at which ``count`` problems use coordinate j."""
     pulls = new_matrix(1, b.shape[1])
     for at in range(0, b.shape[1], LANES):
         store(pulls, 0, at, _pulls(gram, rhs, b, j, at, at)[0])
@@ -58,7 +66,7 @@ def descend(
     tolerance: float,
     max_passes: int,
 ) -> bool:
-    """Improve ``coefficients`` in place. Each column of it and of ``rhs`` is one problem.
+    """Improve ``coefficients`` (p, n) in place. Each column of it and of ``rhs`` is one problem.
 
     The work is vectorised across the problems, whose number is padded. A positive ``count`` moves
     each coordinate's threshold so that this many problems use it, and `HOLD_ZEROS` keeps the
@@ -86,6 +94,27 @@ def descend(
         if add_lanes(moved) <= tolerance * tolerance:
             return True
     return False
+
+
+@inline
+def descend_once(
+    gram: ConstMatrix, slope: Vector, b: Vector, threshold: float, l2: float
+) -> tuple[float, int]:
+    """One pass over one problem's ``b`` (p), which keeps ``slope = c − Gb`` up to date.
+
+    Returns the most that a coefficient moved the fitted values, and how many coefficients moved.
+    """
+    moved, n_moved = 0.0, 0
+    for j in range(b.size):
+        curvature = gram[j, j] + l2
+        new = soft_threshold(slope[j] + gram[j, j] * b[j], threshold)
+        new = new / curvature if new != 0.0 else 0.0
+        if new != b[j]:
+            add_scaled(slope, b[j] - new, gram[j])
+            moved = max(moved, abs(new - b[j]) * math.sqrt(curvature))
+            b[j] = new
+            n_moved += 1
+    return moved, n_moved
 
 
 @kernel

@@ -1,4 +1,7 @@
-"""The elastic net solved to optimality, however ill-conditioned its Gram matrix is."""
+"""The elastic net solved to optimality, however ill-conditioned its Gram matrix is.
+
+Each problem minimises ``bᵀGb − 2cᵀb + 2t‖b‖₁ + l2‖b‖²``, for ``gram`` G (p, p) and ``threshold`` t.
+"""
 
 import math
 
@@ -19,17 +22,30 @@ from .._compiler.arrays import (
     new_vector,
 )
 from .._compiler.decorators import kernel, parallel_kernel, routine
-from .coordinate_descent import as_problems, descend, soft_threshold, store_solutions
+from .coordinate_descent import as_problems, descend, descend_once, store_solutions
 from .linalg import add_scaled, dot, whiten
 from .matmul import cross, matmul
 
-BLOCK = 48
-_TOLERANCE = 1e-11
+BLOCK = 48  # Problems that are solved together. It is fixed, so results do not depend on threads.
+_TOLERANCE = 1e-11  # On a pass's move of the fitted values, as a share of their size.
+_JITTER = 1e-11  # Added to the diagonal, so that a singular system gets a long Newton step.
+
+_SMALL = 64  # Up to this p, work on the whole Gram matrix costs less than skipping zeros saves.
+_MIN_TOGETHER = 8  # Fewer problems leave lanes empty.
+_MAX_PASSES_TOGETHER = 150  # A block that needs more is ill-conditioned, and needs Newton steps.
+_SQUARABLE = 1e140  # Beyond this and its reciprocal, a tolerance's square is out of range.
+
+_FLOAT32_ERROR = 1e-5  # A Gram matrix that was formed in float32 is symmetric and convex to this.
+_NEGLIGIBLE = 1e-280  # Lets a column of zeros pass as convex.
+_BAND = 32  # Rows of a transposed read that stay in cache.
 
 
 @routine
 def _newton_step(gram: ConstMatrix, slope: Vector, b: Vector, threshold: float, l2: float) -> bool:
-    """Move toward the minimum with the present signs. Return whether no sign stopped the move."""
+    """Move toward the minimum with the present signs. Return whether no sign stopped the move.
+
+    On the support, the step solves ``(G + l2·I) d = slope − l2·b − t·sign(b)``.
+    """
     active, size = new_integers(b.size), 0
     for j in range(b.size):
         if b[j] != 0.0:
@@ -40,7 +56,7 @@ def _newton_step(gram: ConstMatrix, slope: Vector, b: Vector, threshold: float, 
         j = active[i]
         for k in range(size):
             system[i, k] = gram[j, active[k]]
-        system[i, i] = (system[i, i] + l2) * (1.0 + 1e-11)  # A singular system gets a long step.
+        system[i, i] = (system[i, i] + l2) * (1.0 + _JITTER)
         residual[i, 0] = slope[j] - l2 * b[j] - math.copysign(threshold, b[j])
     root = whiten(system)[0]
     direction = matmul(root, cross(root, residual))
@@ -77,18 +93,10 @@ def solve_one(
             reach = max(reach, abs(rhs[j]) / math.sqrt(gram[j, j] + l2))
     credit = 0.0
     while budget > 0.0:
-        moved, active = 0.0, 0
-        for j in range(size):
-            curvature = gram[j, j] + l2
-            new = soft_threshold(slope[j] + gram[j, j] * b[j], threshold)
-            new = new / curvature if new != 0.0 else 0.0
-            if new != b[j]:
-                add_scaled(slope, b[j] - new, gram[j])
-                moved = max(moved, abs(new - b[j]) * math.sqrt(curvature))
-                b[j] = new
-                active += 1
+        moved, active = descend_once(gram, slope, b, threshold, l2)
         if moved <= _TOLERANCE * reach:
             return math.isfinite(dot(b, slope) * 0.0)
+        # In multiplications, with the overheads of short loops: of this pass, and of a Newton step.
         cost, price = (active + 10.0) * (size + 30.0), 2.0 * active * active * active + 2000.0
         budget -= cost
         credit += cost
@@ -102,26 +110,46 @@ def solve_one(
 @kernel
 def is_gram(gram: ConstMatrix, l2: float) -> bool:
     """Check symmetry, and convexity: in full where that is cheap, and by pairs otherwise."""
-    size, room = gram.shape[0], 1e-5  # For float32 rounding.
+    size, room = len(gram), _FLOAT32_ERROR
     roots = new_vector(size)
     for i in range(size):
         roots[i] = math.sqrt(gram[i, i])
     faults = 0
-    for start in range(0, size, 32):  # Bands keep the transposed reads in cache.
-        for j in range(min(size, start + 32)):
-            for i in range(start, min(size, start + 32)):
+    for start in range(0, size, _BAND):
+        for j in range(min(size, start + _BAND)):
+            for i in range(start, min(size, start + _BAND)):
                 bound, cell = roots[i] * roots[j], gram[j, i]
                 fits = (
                     abs(cell) <= (1.0 + room) * bound + l2
                     and abs(cell - gram[i, j]) <= room * bound
                 )
                 faults += 0 if fits else 1
-    if faults or size > 64:
+    if faults or size > _SMALL:
         return faults == 0
     work = copy(gram)
     for j in range(size):
-        work[j, j] = work[j, j] * (1.0 + room) + l2 + 1e-280
+        work[j, j] = work[j, j] * (1.0 + room) + l2 + _NEGLIGIBLE
     return whiten(work)[1] > 0.0
+
+
+@routine
+def _solve_together(
+    gram: ConstMatrix, rhs: ConstMatrix, out: Matrix, threshold: float, l2: float
+) -> bool:
+    """Descend on all rows of ``rhs`` (n, p) at once, from ``out``. Return whether that sufficed."""
+    # They share a tolerance on their summed moves, so the smallest problem sets it.
+    reach = math.inf
+    for i in range(len(rhs)):
+        own = 0.0
+        for j in range(len(gram)):
+            own = max(own, rhs[i, j] * rhs[i, j] / (gram[j, j] + l2))
+        reach = min(reach, own) if own > 0.0 else reach
+    tolerance = 10.0 * _TOLERANCE * math.sqrt(reach)
+    problems, b, thresholds = as_problems(rhs), as_problems(out), new_vector(len(gram))
+    fill(thresholds, threshold)
+    solved = descend(gram, problems, b, thresholds, l2, 0, tolerance, _MAX_PASSES_TOGETHER)
+    store_solutions(b, out)
+    return solved and 1.0 / _SQUARABLE < tolerance < _SQUARABLE
 
 
 @kernel
@@ -129,32 +157,21 @@ def solve_range(
     gram: ConstMatrix,
     rhs: ConstMatrix,
     out: Matrix,
-    penalties: tuple[float, float],
+    threshold: float,
+    l2: float,
     budget: float,
     first: int,
     last: int,
 ) -> int:
-    """Solve these blocks of rows from the starts in ``out``. Count the rows left unsolved."""
-    threshold, l2 = penalties
-    size, unsolved = gram.shape[0], 0
-    thresholds = new_vector(size)
-    fill(thresholds, threshold)
-    for start in range(first * BLOCK, min(last * BLOCK, rhs.shape[0]), BLOCK):
-        rows = min(BLOCK, rhs.shape[0] - start)
-        if rows >= 8 and size <= 64:
-            block = matrix_at(out, start * size, rows, size)
-            problems, b = as_problems(matrix_at(rhs, start * size, rows, size)), as_problems(block)
-            # The block shares a tolerance, so the smallest problem sets it.
-            reach = math.inf
-            for i in range(rows):
-                own = 0.0
-                for j in range(size):
-                    own = max(own, problems[j, i] * problems[j, i] / (gram[j, j] + l2))
-                reach = min(reach, own) if own > 0.0 else reach
-            tolerance = 10.0 * _TOLERANCE * math.sqrt(reach)
-            solved = descend(gram, problems, b, thresholds, l2, 0, tolerance, 150)
-            store_solutions(b, block)
-            if solved and 1e-140 < tolerance < 1e140:
+    """Solve these blocks of rows of ``rhs`` (n, p), from ``out``. Count the rows left unsolved."""
+    size, unsolved = len(gram), 0
+    for start in range(first * BLOCK, min(last * BLOCK, len(rhs)), BLOCK):
+        rows = min(BLOCK, len(rhs) - start)
+        if rows >= _MIN_TOGETHER and size <= _SMALL:
+            given = matrix_at(rhs, start * size, rows, size)
+            if _solve_together(
+                gram, given, matrix_at(out, start * size, rows, size), threshold, l2
+            ):
                 continue
         for i in range(start, start + rows):
             unsolved += 0 if solve_one(gram, rhs[i], out[i], threshold, l2, budget) else 1
@@ -166,14 +183,15 @@ def solve_in_parallel(
     gram: ConstMatrix,
     rhs: ConstMatrix,
     out: Matrix,
-    penalties: tuple[float, float],
+    threshold: float,
+    l2: float,
     budget: float,
     first: int,
     last: int,
 ) -> int:
-    threshold, l2 = penalties
+    """`solve_range`, with the blocks shared among threads."""
     unsolved = 0
     for block in prange(first, last):
         at = as_int(block)
-        unsolved += solve_range(gram, rhs, out, (threshold, l2), budget, at, at + 1)
+        unsolved += solve_range(gram, rhs, out, threshold, l2, budget, at, at + 1)
     return unsolved

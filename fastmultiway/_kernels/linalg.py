@@ -15,11 +15,35 @@ from .._compiler.arrays import (
     zeros,
 )
 from .._compiler.decorators import inline, kernel, routine
+from .._compiler.lapack import eigh_work_size, lapack_eigh
+from .._compiler.target import CHECKED
 from .matmul import cross, matmul
+
+_ROUNDING = 2e-16  # The relative spacing of float64.
+_UNDERFLOW = 1e-290  # A smaller pivot has a reciprocal whose products overflow.
+
+# Shares of a column's square that earlier columns leave. Cholesky QR errs by rounding over this.
+_DEPENDENT = 1e-13  # Below this, what is left is the Gram matrix's rounding error.
+_TWO_PASSES = 1e-10  # Above this, a second pass restores all digits.
+_ONE_PASS = 0.05  # Above this, one pass is orthonormal to 14 digits,
+_ONE_ROUGH_PASS = 0.01  # and above this, to 13.
+
+# Lengths that Gram–Schmidt leaves of a unit column.
+_ORTHOGONAL = 0.5  # With more, nothing cancelled, so no further pass is needed.
+_NOTHING_NEW = 1e-14  # Less is rounding error.
+
+_MAX_JACOBI_ROWS = 12  # LAPACK is faster beyond: 2.4 times at 30 rows, and 12 times at 200.
+_MAX_JACOBI_SWEEPS = 40  # They converge quadratically, in about ten.
+_GRADED = 1e-6  # A diagonal that spans more would cost LAPACK's small eigenvalues six digits.
+
+# Magnitudes this close are equal, so that rounding cannot choose between them.
+_SIGN_TIE = 1e-9
+_CUTOFF_TIE = 1e-12
 
 
 @routine
 def dot(a: ConstVector, b: ConstVector) -> float:
+    """``Σ a[i] · b[i]``, over the length of ``a``."""
     total = 0.0
     for i in range(a.size):
         total += a[i] * b[i]
@@ -28,17 +52,20 @@ def dot(a: ConstVector, b: ConstVector) -> float:
 
 @inline
 def squares(matrix: ConstMatrix) -> float:
+    """``Σ matrix[i, j]²``."""
     return dot(flat(matrix), flat(matrix))
 
 
 @routine
 def scale(values: Vector, factor: float) -> None:
+    """``values *= factor``."""
     for i in range(values.size):
         values[i] *= factor
 
 
 @routine
 def add_scaled(target: Vector, factor: float, source: ConstVector) -> None:
+    """``target += factor · source``, over the length of ``target``."""
     for i in range(target.size):
         target[i] += factor * source[i]
 
@@ -54,7 +81,7 @@ def normalize(values: Vector) -> float:
 
 @routine
 def weigh_rows(matrix: Matrix, weights: ConstVector) -> Matrix:
-    """Rows times their weights. With no weights, the matrix itself."""
+    """``diag(weights) @ matrix``. With no weights, the matrix itself."""
     if weights.size == 0:
         return matrix
     result = new_matrix(matrix.shape[0], matrix.shape[1])
@@ -66,6 +93,7 @@ def weigh_rows(matrix: Matrix, weights: ConstVector) -> Matrix:
 
 @routine
 def identity(size: int) -> Matrix:
+    """The identity matrix."""
     result = zeros(size, size)
     for i in range(size):
         result[i, i] = 1.0
@@ -91,7 +119,7 @@ def whiten(gram: Matrix) -> tuple[Matrix, float]:
                 value -= gram[j, i] * gram[k, i]
             gram[j, k] = value * result[k, k]
             pivot -= gram[j, k] * gram[j, k]
-        if not pivot > 1e-13 * gram[j, j] + 1e-290:
+        if not pivot > _DEPENDENT * gram[j, j] + _UNDERFLOW:
             smallest = 0.0
             continue
         smallest = min(smallest, pivot / gram[j, j])
@@ -115,18 +143,21 @@ def independence(a: ConstMatrix) -> float:
 
 @routine
 def independent_basis(a: Matrix, weights: ConstVector) -> Matrix:
-    """Orthonormalise columns under row weights. Dependent columns become zero."""
+    """``Q`` with the span of ``a`` (n, r) and ``Qᵀ diag(weights) Q = I``, by Cholesky QR.
+
+    Dependent columns become zero. ``weights`` may be empty.
+    """
     for _ in range(2):
         change, smallest = whiten(cross(weigh_rows(a, weights), a))
         a = matmul(a, change)
-        if smallest > 0.01:
+        if smallest > _ONE_ROUGH_PASS:
             break
     return a
 
 
 @kernel
 def pseudo_inverse(a: ConstMatrix) -> Matrix:
-    """A left inverse, with a row of zeros for each column that depends on earlier ones."""
+    """``(aᵀa)⁻¹aᵀ`` for ``a`` (n, r), with a zero row for each dependent column."""
     first = whiten(cross(a, a))[0]
     basis = matmul(a, first)
     second = whiten(cross(basis, basis))[0]
@@ -135,18 +166,19 @@ def pseudo_inverse(a: ConstMatrix) -> Matrix:
 
 @routine
 def _gram_schmidt(a: ConstMatrix) -> Matrix:
+    """Orthonormal columns, with a coordinate axis in place of each that adds nothing."""
     columns = transpose(a)
     spare = 0
     for j in range(columns.shape[0]):
         column = columns[j]
-        for _ in range(3 * column.size + 8):
+        for _ in range(3 * column.size + 8):  # Enough for three passes on every axis.
             normalize(column)
             for k in range(j):
                 add_scaled(column, -dot(column, columns[k]), columns[k])
             left = normalize(column)
-            if left > 0.5:
+            if left > _ORTHOGONAL:
                 break
-            if not left > 1e-14:  # Nothing new here, so try a coordinate axis.
+            if not left > _NOTHING_NEW:  # Nothing new here, so try a coordinate axis.
                 for i in range(column.size):
                     column[i] = 1.0 if i == spare % column.size else 0.0
                 spare += 1
@@ -155,38 +187,38 @@ def _gram_schmidt(a: ConstMatrix) -> Matrix:
 
 @kernel
 def orthonormalize(a: ConstMatrix) -> Matrix:
-    """The Q of a QR factorisation, completed to full rank where ``a`` has less."""
+    """The Q of a QR factorisation of ``a`` (n, r ≤ n), completed to full rank where it has less.
+
+    It is ``a @ whiten(aᵀa)``, done twice where once loses digits.
+    """
     change, smallest = whiten(cross(a, a))
-    if smallest < 1e-10:
+    if smallest < _TWO_PASSES:
         return _gram_schmidt(a)
     basis = matmul(a, change)
-    if smallest < 0.05:
+    if smallest < _ONE_PASS:
         return matmul(basis, whiten(cross(basis, basis))[0])
     return basis
 
 
 @routine
 def turn_rows(matrix: Matrix, p: int, q: int, cosine: float, sine: float) -> None:
+    """Replace rows p and q by ``cosine·p + sine·q`` and ``cosine·q − sine·p``."""
     for k in range(matrix.shape[1]):
         first, second = matrix[p, k], matrix[q, k]
         matrix[p, k] = cosine * first + sine * second
         matrix[q, k] = cosine * second - sine * first
 
 
-@kernel
-def eigh(symmetric: ConstMatrix) -> tuple[Vector, Matrix]:
-    """Eigenvalues in falling order, and eigenvectors as columns, by Jacobi rotations.
-
-    Unlike tridiagonal methods, these keep tiny eigenvalues of a nearly diagonal matrix accurate.
-    """
-    size = symmetric.shape[0]
-    a, rows = copy(symmetric), identity(size)
-    for _ in range(40):
+@routine
+def _diagonalize(a: Matrix, rows: Matrix) -> None:
+    """Jacobi's method: turn symmetric ``a`` until it is diagonal, and turn ``rows`` alike."""
+    size = len(a)
+    for _ in range(_MAX_JACOBI_SWEEPS):
         turned = False
         for p in range(size):
             for q in range(p + 1, size):
                 off, first, second = a[p, q], a[p, p], a[q, q]
-                if not abs(off) > 2e-16 * math.sqrt(abs(first)) * math.sqrt(abs(second)):
+                if not abs(off) > _ROUNDING * math.sqrt(abs(first)) * math.sqrt(abs(second)):
                     continue
                 turned = True
                 ratio = (first - second) / (2.0 * off)
@@ -200,13 +232,41 @@ def eigh(symmetric: ConstMatrix) -> tuple[Vector, Matrix]:
                     a[k, p], a[k, q] = a[p, k], a[q, k]
         if not turned:
             break
+
+
+@routine
+def _suits_lapack(symmetric: ConstMatrix) -> bool:
+    """Whether LAPACK would be faster than Jacobi's method, and as accurate."""
+    smallest, largest = math.inf, 0.0
+    for j in range(len(symmetric)):
+        smallest, largest = min(smallest, abs(symmetric[j, j])), max(largest, abs(symmetric[j, j]))
+    return len(symmetric) > _MAX_JACOBI_ROWS and smallest > _GRADED * largest
+
+
+@kernel
+def eigh(symmetric: ConstMatrix) -> tuple[Vector, Matrix]:
+    """``symmetric = V diag(λ) Vᵀ``. Returns λ (n) in falling order, and V (n, n).
+
+    LAPACK solves large matrices. Jacobi's method solves small ones, and graded ones, whose tiny
+    eigenvalues only it keeps accurate.
+    """
+    size = len(symmetric)
+    if CHECKED and symmetric.shape[1] != size:
+        raise ValueError("eigh needs a square matrix.")
+    rows, unsorted = copy(symmetric), new_vector(size)
+    large = _suits_lapack(symmetric)
+    if not (large and lapack_eigh(rows, unsorted, new_vector(eigh_work_size(size)))):
+        diagonal, rows = copy(symmetric), identity(size)
+        _diagonalize(diagonal, rows)
+        for j in range(size):
+            unsorted[j] = diagonal[j, j]
     values, vectors = new_vector(size), new_matrix(size, size)
     for j in range(size):
         best = 0
         for i in range(size):
-            if a[i, i] > a[best, best]:
+            if unsorted[i] > unsorted[best]:
                 best = i
-        values[j], a[best, best] = a[best, best], -math.inf
+        values[j], unsorted[best] = unsorted[best], -math.inf
         for i in range(size):
             vectors[i, j] = rows[best, i]
     return values, vectors
@@ -219,7 +279,7 @@ def column_signs(matrix: ConstMatrix) -> Vector:
     for j in range(signs.size):
         largest = 0.0
         for i in range(matrix.shape[0]):
-            if abs(matrix[i, j]) > (1.0 + 1e-9) * abs(largest):
+            if abs(matrix[i, j]) > (1.0 + _SIGN_TIE) * abs(largest):
                 largest = matrix[i, j]
         signs[j] = -1.0 if largest < 0.0 else 1.0
     return signs
@@ -251,6 +311,6 @@ def cutoff(values: ConstVector, count: int) -> float:
             high = j
     below = 0.0
     for i in range(count, size):
-        if below < work[i] < (1.0 - 1e-12) * work[count - 1]:
+        if below < work[i] < (1.0 - _CUTOFF_TIE) * work[count - 1]:
             below = work[i]
     return below

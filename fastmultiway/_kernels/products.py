@@ -20,26 +20,33 @@ from .._compiler.arrays import (
 )
 from .._compiler.decorators import call_address, inline, kernel, parallel_kernel, routine
 from .._compiler.lanes import LANES, padded
+from .._compiler.target import CHECKED
 from .matmul import gemm
 
 PARALLEL_CELLS = 1 << 17  # Below this, waking threads costs more than they save.
-_BLOCK_CELLS = 1 << 15
-_CACHED_CELLS = 1 << 15
-_STAGE_CELLS = 1 << 12
+_BLOCK_CELLS = 1 << 15  # A thread's unit of work. It is fixed, so results do not depend on threads.
+_CACHED_CELLS = 1 << 15  # What stays in the second-level cache.
+_STAGE_CELLS = 1 << 12  # What stays in the first-level cache: the room for widened cells.
+_MAX_WIDTH = _STAGE_CELLS // 8  # Of a block, so that eight of its rows fit the stage.
+_MAX_DEPTH = 256  # Of a slab of a matrix that is too large for the cache.
+_TILE_ROWS = 24  # Every height of tile divides this, so blocks end on whole tiles.
+_MIN_LOOKAHEAD = 2048  # Bytes. Prefetching any nearer hides no latency.
+_THIN_DEPTH = 32  # Shallower slices do not repay being transposed back.
+_THIN_RANK = 64  # Up to this rank, the product of a thin slice fits the stage.
 
 
 class Tensor(NamedTuple):
-    """Cells that the caller keeps alive, and the parallel product's address (0 for serial)."""
+    """Cells that the caller keeps alive, and how to multiply them."""
 
     address: int
-    itemsize: int
-    team: int
+    itemsize: int  # 8 for float64, 4 for float32.
+    team: int  # The address of `product_in_parallel`, or 0 for serial.
 
 
 class Product(NamedTuple):
     """``out[b, r, a] = Σ source[b, i, a] · matrix[i, r]``, cut into fixed blocks."""
 
-    source: int
+    source: int  # An address, as `matrix` and `out` are.
     itemsize: int
     before: int
     size: int
@@ -64,10 +71,11 @@ def _widen(source: int, row_stride: int, rows: int, columns: int, stage: int) ->
 
 @routine
 def _contract_last(job: Product, first: int, last: int, stage: int) -> None:
-    """Rows of the tensor times the matrix."""
+    """``out[first:last] = source[first:last] @ matrix``, where ``after`` is 1."""
     stride = job.itemsize * job.size
     direct = job.itemsize == 8
-    slab = job.size if direct and job.size * job.rank <= _CACHED_CELLS else min(job.size, 256)
+    cached = direct and job.size * job.rank <= _CACHED_CELLS
+    slab = job.size if cached else min(job.size, _MAX_DEPTH)
     height = last - first if direct and job.rank <= 3 * LANES else max(1, _STAGE_CELLS // slab)
     for row in range(first, last, height):
         rows = min(height, last - row)
@@ -79,12 +87,12 @@ def _contract_last(job: Product, first: int, last: int, stage: int) -> None:
                 left = (stage, 8 * depth, 8)
             right = (job.matrix + 8 * k * job.rank, 8 * job.rank)
             out = (job.out + 8 * row * job.rank, 8 * job.rank)
-            gemm((rows, job.rank, depth), left, right, out, k > 0, max(8 * stride, 2048))
+            gemm((rows, job.rank, depth), left, right, out, k > 0, max(8 * stride, _MIN_LOOKAHEAD))
 
 
 @routine
 def _contract_inner(job: Product, index: int, first: int, last: int, stage: int) -> None:
-    """The matrix's transpose times some columns of one slice of the tensor."""
+    """``out[index, :, first:last] = matrix.T @ source[index, :, first:last]``."""
     stride, columns = job.itemsize * job.after, last - first
     direct = job.itemsize == 8
     cached = job.before * job.size * job.after <= _CACHED_CELLS
@@ -104,14 +112,15 @@ def _contract_inner(job: Product, index: int, first: int, last: int, stage: int)
 
 @inline
 def _is_thin(job: Product) -> bool:
-    """Whether a slice's few columns would waste more lanes than the matrix's do."""
+    """Whether a slice's few columns would waste more lanes than the matrix's do, by a quarter."""
     wasteful = 4 * padded(job.after) * job.rank > 5 * job.after * padded(job.rank)
-    return job.itemsize == 8 and job.after > 1 and job.size >= 32 and job.rank <= 64 and wasteful
+    suitable = job.size >= _THIN_DEPTH and job.rank <= _THIN_RANK
+    return job.itemsize == 8 and job.after > 1 and suitable and wasteful
 
 
 @routine
 def _contract_thin(job: Product, index: int, stage: int) -> None:
-    """The transpose of one slice of the tensor times the matrix, transposed back."""
+    """``out[index] = (source[index].T @ matrix).T``."""
     stride, row = 8 * job.after, 8 * job.rank
     left = (job.source + index * job.size * stride, 8, stride)
     gemm((job.after, job.rank, job.size), left, (job.matrix, row), (stage, row), False, 0)
@@ -126,6 +135,7 @@ def _contract_thin(job: Product, index: int, stage: int) -> None:
 
 @routine
 def _run_block(job: Product, block: int, stage: Vector) -> None:
+    """Compute one block, in the way that suits its shape."""
     across = (job.after + job.width - 1) // job.width
     first, column = block // across * job.height, block % across * job.width
     last = min(job.before, first + job.height)
@@ -141,6 +151,7 @@ def _run_block(job: Product, block: int, stage: Vector) -> None:
 
 @routine
 def _run_blocks(job: Product, first: int, last: int) -> None:
+    """Compute these blocks, with a stage of their own."""
     stage = new_vector(_STAGE_CELLS if job.itemsize == 4 or _is_thin(job) else 0)
     for block in range(first, last):
         _run_block(job, block, stage)
@@ -148,25 +159,27 @@ def _run_blocks(job: Product, first: int, last: int) -> None:
 
 @parallel_kernel
 def product_in_parallel(job: Product) -> None:
-    # Plain integers cross into the parallel body; the tuple is rebuilt there.
-    source, itemsize, before, size, after, matrix, rank, out, height, width, n_blocks = job
-    for block in prange(n_blocks):
-        part = Product(source, itemsize, before, size, after, matrix, rank, out, height, width, 0)
-        _run_blocks(part, as_int(block), as_int(block) + 1)
+    """Compute all blocks, shared among threads."""
+    for block in prange(job.n_blocks):
+        _run_blocks(job, as_int(block), as_int(block) + 1)
 
 
 @kernel
 def contract(x: Tensor, view: tuple[int, int, int], matrix: ConstMatrix, out: Vector) -> None:
-    """Contract the middle axis of ``view`` with the rows of ``matrix``, into ``out``."""
+    """``out[b, r, a] = Σ_i x[b, i, a] · matrix[i, r]``, where ``view`` is the shape of ``x``."""
     before, size, after = view
     rank = matrix.shape[1]
-    across = (after + 511) // 512
+    if CHECKED and (len(matrix) != size or out.size < before * rank * after):
+        raise ValueError("contract needs a row of matrix for each index, and room for the result.")
+    across = (after + _MAX_WIDTH - 1) // _MAX_WIDTH
     width = min(after, ((after + across - 1) // across + 7) // 8 * 8)
-    height = max(24 if after == 1 else 1, _BLOCK_CELLS // (max(size, rank) * width) // 24 * 24)
+    fitting = _BLOCK_CELLS // (max(size, rank) * width) // _TILE_ROWS * _TILE_ROWS
+    height = max(_TILE_ROWS if after == 1 else 1, fitting)
     n_blocks = (before + height - 1) // height * ((after + width - 1) // width)
     job = Product(
-        x.address, x.itemsize, before, size, after, address(matrix), rank, address(out),
-        height, width, n_blocks,
+        source=x.address, itemsize=x.itemsize, before=before, size=size, after=after,
+        matrix=address(matrix), rank=rank, out=address(out),
+        height=height, width=width, n_blocks=n_blocks,
     )  # fmt: skip
     if x.team != 0 and n_blocks > 1 and before * max(size, rank) * after >= PARALLEL_CELLS:
         call_address(x.team, job)
@@ -188,6 +201,7 @@ def view_from(shape: ConstIntegers, mode: int) -> tuple[int, int, int]:
 
 @routine
 def _block_squares(source: int, itemsize: int, size: int, block: int) -> float:
+    """The sum of squares of one block of ``size`` cells, in float64."""
     start = block * _BLOCK_CELLS
     count = min(_BLOCK_CELLS, size - start)
     total = 0.0
@@ -204,6 +218,7 @@ def _block_squares(source: int, itemsize: int, size: int, block: int) -> float:
 
 @routine
 def _add_up(values: Vector) -> float:
+    """``Σ values``, compiled once, so that serial and parallel callers add in one order."""
     total = 0.0
     for i in range(values.size):
         total += values[i]
@@ -221,6 +236,7 @@ def total_squares(source: int, itemsize: int, size: int) -> float:
 
 @parallel_kernel
 def total_squares_in_parallel(source: int, itemsize: int, size: int) -> float:
+    """`total_squares`, with the blocks shared among threads."""
     sums = new_vector((size + _BLOCK_CELLS - 1) // _BLOCK_CELLS)
     for block in prange(sums.size):
         sums[block] = _block_squares(source, itemsize, size, as_int(block))

@@ -18,6 +18,10 @@ from .._compiler.decorators import kernel, routine
 from .linalg import identity, normalize, turn_rows
 from .matmul import matmul
 
+_MAX_SWEEPS = 200  # Over all pairs of columns. A few dozen are usual.
+_SETTLED_ANGLE = 1e-8  # Radians. The criterion changes by its square, which is rounding error.
+_FLAT = 1e-24  # With smaller terms, every angle is as good.
+
 
 @routine
 def _varimax_terms(a: ConstVector, b: ConstVector, weights: ConstVector) -> tuple[float, float]:
@@ -36,14 +40,15 @@ def _varimax_terms(a: ConstVector, b: ConstVector, weights: ConstVector) -> tupl
 
 @kernel
 def varimax(loadings: ConstMatrix, weights: ConstVector, companion: ConstMatrix) -> Matrix:
-    """The rotation that maximises the varimax criterion of ``loadings`` plus ``companion``'s.
+    """The rotation (R, R) that maximises the criterion of ``loadings`` plus that of ``companion``.
 
+    For a matrix A (I, R), the varimax criterion is ``Σ_r [Σ_i A_ir⁴ − (Σ_i A_ir²)² / I]``.
     ``weights`` count the rows of ``loadings``. They and ``companion`` may be empty.
     """
     columns, others = transpose(loadings), transpose(companion)
     rank = columns.shape[0]
     rotation = identity(rank)
-    for _ in range(200):
+    for _ in range(_MAX_SWEEPS):
         largest = 0.0
         for p in range(rank):
             for q in range(p + 1, rank):
@@ -51,7 +56,7 @@ def varimax(loadings: ConstMatrix, weights: ConstVector, companion: ConstMatrix)
                 if companion.size:
                     more = _varimax_terms(others[p], others[q], new_vector(0))
                     sine, cosine = sine + more[0], cosine + more[1]
-                if abs(sine) + abs(cosine) < 1e-24:  # Flat: every angle is as good.
+                if abs(sine) + abs(cosine) < _FLAT:
                     continue
                 angle = math.atan2(sine, cosine) / 4.0
                 largest = max(largest, abs(angle))
@@ -59,7 +64,7 @@ def varimax(loadings: ConstMatrix, weights: ConstVector, companion: ConstMatrix)
                 turn_rows(columns, p, q, cosine, sine)
                 turn_rows(others, p, q, cosine, sine)
                 turn_rows(rotation, p, q, cosine, sine)
-        if largest < 1e-8:
+        if largest < _SETTLED_ANGLE:
             break
     return transpose(rotation)
 

@@ -5,11 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from .._compiler.bits import PANEL
 from .._data.arrays import as_floats
 from .._data.checks import MAX_RESAMPLES, Array, whole, within_limit
-from .._kernels.bitsets import BAND, WORD_GROUP, compare_bands, compare_bands_in_parallel
+from .._kernels.bitsets import BAND, compare_bands, compare_bands_in_parallel
 from .._runtime.tasks import slices
 from .._runtime.threads import team
+
+_PARALLEL_WORK = 2e7  # Below this, waking threads costs more than they save.
 
 
 def as_booleans(values: Any, name: str) -> Array:
@@ -34,20 +37,26 @@ def read_supports(supports: Any) -> Array:
 def _pack(supports: Array) -> Array:
     """One row of 64-bit words for each support."""
     packed = np.packbits(supports, axis=1)
-    group = 8 * WORD_GROUP
-    padded = np.zeros((len(packed), -(-packed.shape[1] // group) * group), np.uint8)
+    padded = np.zeros((len(packed), -(-packed.shape[1] // 8) * 8), np.uint8)
     padded[:, : packed.shape[1]] = packed
     return padded.view(np.uint64)
 
 
+def _panels(packed: Array) -> Array:
+    """The layout that the kernels read, filled up with empty sets."""
+    whole_panels = np.zeros((-(-len(packed) // PANEL) * PANEL, packed.shape[1]), np.int64)
+    whole_panels[: len(packed)] = packed.view(np.int64)
+    return whole_panels.reshape(-1, PANEL, packed.shape[1]).swapaxes(1, 2).copy()
+
+
 def _compare(packed: Array, repeats: Array, matrix: Array, workers: int | None) -> float:
     sizes = np.bitwise_count(packed).sum(1, dtype=np.float64)
-    words, sums = packed.T.copy().view(np.int64), np.zeros(-(-len(packed) // BAND))
+    panels, sums = _panels(packed), np.zeros(-(-len(packed) // BAND))
     cost = 4.0 * BAND * (packed.size + 8 * len(packed))
-    with team(workers, cost * len(sums) > 2e7) as parallel:
+    with team(workers, cost * len(sums) > _PARALLEL_WORK) as parallel:
         compare = compare_bands_in_parallel if parallel else compare_bands
         for bands in slices(len(sums), cost):
-            compare(words, sizes, repeats, matrix, sums, bands.start, bands.stop)
+            compare(panels, sizes, repeats, matrix, sums, bands.start, bands.stop)
     return math.fsum(sums)
 
 
