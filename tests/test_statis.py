@@ -169,7 +169,7 @@ def test_the_path_picks_the_sparsest_fit_that_keeps_the_variance():
         np.count_nonzero(path.best.axes) == table["n_nonzero"][table["variance_kept"] >= 0.9].min()
     )
     assert path.axes.any(1).all()
-    close(fm.sparse_statis_dual(tables).axes, path.best.axes)
+    close(fm.sparse_statis_dual(tables, keep=0.9).axes, path.best.axes)
 
 
 def test_constant_columns_and_blank_rows():

@@ -3,16 +3,15 @@
 import numpy as np
 
 from .._data.checks import Array
-from .._kernels.linalg import orthonormalize
-from .._runtime.tasks import checkpoint
-from .tensors import contracted
 
-_DIRECT_SIZE = 200
-_MAX_STEPS = 80
+_WHOLE_SIZE = 40  # Up to here, all the eigenpairs cost no more than a few.
+_DIRECT_SIZE = 200  # Up to here, LAPACK beats Lanczos.
+_LANCZOS_TOL = 1e-14
+_TIED = 1e-9  # Of the largest eigenvalue.
 
 
 def _direct(gram: Array, count: int) -> tuple[Array, Array]:
-    if len(gram) > max(40, 6 * count):
+    if len(gram) > max(_WHOLE_SIZE, 6 * count):
         from scipy.linalg import eigh
 
         wanted = len(gram) - count, len(gram) - 1
@@ -23,35 +22,14 @@ def _direct(gram: Array, count: int) -> tuple[Array, Array]:
     return values[::-1][:count], vectors[:, ::-1][:, :count]
 
 
-def _block_lanczos(gram: Array, count: int) -> tuple[Array, Array] | None:
-    """None if it would take longer than the direct way. A block finds repeated eigenvalues too."""
-    size, width = len(gram), -(-count // 4) * 4
-    most, due, last = min(size // (3 * width), _MAX_STEPS), 6, (0, 0.0)
-    block = np.random.default_rng(0).standard_normal((size, width))
-    bases, images = np.empty((2, most * width, size))
-    for step in range(1, most + 1):
-        checkpoint()
-        start, end = (step - 1) * width, step * width
-        for _ in range(2):
-            block = orthonormalize(block - bases[:start].T @ (bases[:start] @ block))
-        bases[start:end], block = block.T, contracted(gram, block, 1)
-        images[start:end] = block.T
-        if step == due:
-            values, turn = _direct(bases[:end] @ images[:end].T, count)
-            vectors = bases[:end].T @ turn
-            error = np.abs(images[:end].T @ turn - vectors * values).max() / values[0]
-            if error < 1e-14:
-                sound = np.abs(vectors.T @ vectors - np.eye(count)).max() < 1e-12
-                return (values, vectors) if sound else None
-            # Look again when the present pace should have converged. The pace only quickens.
-            digits = -np.log10(error)
-            pace = max((digits - last[1]) / (step - last[0]), 0.01)
-            due, last = step + min(step, int((14.0 - digits) / pace) + 1), (step, digits)
-            if due > most:
-                break
-    return None
-
-
 def leading_eigenpairs(gram: Array, count: int) -> tuple[Array, Array]:
-    worthwhile = len(gram) > max(_DIRECT_SIZE, 30 * count)
-    return (worthwhile and _block_lanczos(gram, count)) or _direct(gram, count)
+    """The ``count`` largest eigenvalues, and their vectors as columns."""
+    if len(gram) > max(_DIRECT_SIZE, 30 * count):
+        from scipy.sparse.linalg import eigsh
+
+        start = np.random.default_rng(0).standard_normal(len(gram))
+        values, vectors = eigsh(gram, count, which="LA", v0=start, tol=_LANCZOS_TOL)
+        # Among tied or zero eigenvalues, ARPACK's vectors change from one call to the next.
+        if np.diff(values, prepend=0.0).min() > _TIED * values[-1]:
+            return values[::-1], vectors[:, ::-1]
+    return _direct(gram, count)

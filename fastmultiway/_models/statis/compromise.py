@@ -17,7 +17,10 @@ from ..._data.arrays import sum_of_squares
 from ..._data.checks import Array, within_limit
 from ..._runtime.tasks import Runner, checkpoint
 
-_GRAM_CONDITION = 1e-7
+_GRAM_CONDITION = 1e-7  # Below this share of the first, a Gram matrix's eigenvalues lose digits.
+_RANK_TOL = 1e-13  # Singular values below this share of the first are rounding.
+_TIED = 1e-12
+_UNRELATED = 1e-6  # An RV above this links two tables firmly enough to rule out ties.
 
 
 class Compromise(NamedTuple):
@@ -30,6 +33,17 @@ class Compromise(NamedTuple):
     size: float
     outer: Array | None  # root·rootᵀ, if it came for free.
     inner: Array | None  # rootᵀ·root, likewise.
+
+    def on(self, variables: Array) -> "Compromise":
+        """Its part on these variables. Shares remain those of the whole trace."""
+        if variables.all():
+            return self
+        return self._replace(root=self.root.compress(variables, 1), outer=None, inner=None)
+
+    def axes(self, count: int) -> tuple[Array, Array]:
+        """The leading shares of the trace, and their axes."""
+        gram = self.outer if is_wide(self.root) else self.inner
+        return leading_axes(self.root, min(count, *self.root.shape), gram)
 
 
 def is_wide(root: Array) -> bool:
@@ -54,6 +68,14 @@ def _outer_product(root: Array, runner: Runner) -> Array:
     ]
     runner.map(_multiply_into, [*tasks, *((root[a], root[a].T, outer[a, a]) for a in cuts)])
     return outer
+
+
+def _weights(rv: Array) -> Array:
+    """The first eigenvector, scaled to add up to 1. Unrelated tables tie, and share alike."""
+    values, vectors = leading_eigenpairs(rv, 1 if rv.min() > _UNRELATED else len(rv))
+    leading = vectors[:, values > values[0] - _TIED * len(rv)]
+    weights = np.abs(leading @ leading.sum(0))
+    return np.asarray(weights / weights.sum())
 
 
 def weigh(
@@ -88,10 +110,7 @@ def weigh(
     lengths, traces = np.sqrt(products.diagonal()), traces / divisors
     rv = np.minimum((products + products.T) / (2.0 * np.outer(lengths, lengths)), 1.0)
     np.fill_diagonal(rv, 1.0)
-    values, vectors = np.linalg.eigh(rv)
-    leading = vectors[:, values > values[-1] - 1e-12]  # Unrelated tables tie, and share alike.
-    weights = np.abs(leading @ leading.sum(0))
-    weights /= weights.sum()
+    weights = _weights(rv)
     norms = traces * lengths if normalize else np.ones(len(tables))
     parts = weights * traces / norms
     size = float(parts.sum())
@@ -104,16 +123,17 @@ def weigh(
     return Compromise(rv, weights, norms, root, size, outer, inner)
 
 
-def leading_axes(compromise: Compromise, count: int) -> tuple[Array, Array]:
-    """The leading shares of the trace, and their axes. Fewer come back if the rank is lower."""
-    root = compromise.root
+def leading_axes(root: Array, count: int, gram: Array | None = None) -> tuple[Array, Array]:
+    """The leading eigenpairs of ``rootᵀ·root``. Fewer come back if the rank is lower.
+
+    ``gram`` is the Gram matrix of the side that `is_wide` chooses, if it is known.
+    """
     wide = is_wide(root)
-    gram = compromise.outer if wide else compromise.inner
     if gram is None:
         gram = root @ root.T if wide else root.T @ root
     shares, vectors = leading_eigenpairs(gram, count)
     if shares[-1] > _GRAM_CONDITION * shares[0]:
         return shares, signed(root.T @ (vectors / np.sqrt(shares)) if wide else vectors)
     _, singular, axes = np.linalg.svd(root, full_matrices=False)
-    count = min(count, int((singular > 1e-13 * singular[0]).sum()))
+    count = min(count, int((singular > _RANK_TOL * singular[0]).sum()))
     return np.square(singular[:count]), signed(axes[:count].T)

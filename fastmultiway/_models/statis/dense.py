@@ -4,8 +4,8 @@ from typing import Any
 
 from ..._runtime.tasks import Runner
 from ..._runtime.threads import serial_blas
-from .fit import StatisFit
-from .study import Study
+from .fit import StatisFit, shared_fields
+from .study import Study, refuse_too_many
 
 
 def _fit(
@@ -19,8 +19,10 @@ def _fit(
 ) -> StatisFit:
     with serial_blas():
         study = Study.read(tables, dual, scale, normalize, masses, runner)
-        compromise = study.compromise(runner)
-        return StatisFit.of(study, compromise, *study.axes(compromise, n_components))
+        count, compromise = study.read_count(n_components), study.compromise(runner)
+        shares, axes = compromise.axes(count)
+    refuse_too_many(count, len(shares))
+    return StatisFit(**shared_fields(study, compromise), axes=axes, explained=shares)
 
 
 def statis_dual(
@@ -71,7 +73,7 @@ def statis(
     n_components: int = 2,
     *,
     scale: bool = True,
-    normalize: bool = False,
+    normalize: bool = True,
     workers: int | None = None,
 ) -> StatisFit:
     """Compare tables that share their individuals: `statis_dual` on ``Y_h Y_hᵀ / n``.
@@ -80,8 +82,11 @@ def statis(
     ----------
     tables : sequence or mapping of (I, J_h) tables, pandas groupby, or (I, J, H) array
         Data frames are matched by row label.
-    n_components, scale, normalize, workers
+    n_components, scale, workers
         As for `statis_dual`.
+    normalize : bool
+        Divide each cross-product by its Frobenius norm. Without that, a table counts in
+        proportion to its number of variables, and one wide table makes the axes alone.
 
     Returns
     -------

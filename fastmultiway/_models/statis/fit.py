@@ -2,22 +2,42 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
+from ..._algebra.eigen import leading_eigenpairs
 from ..._algebra.spectrum import signed
 from ..._algebra.tensors import contracted
-from ..._data.checks import Array, within_limit
+from ..._data import checks
+from ..._data.checks import Array, Seed, within_limit
 from ..._data.labels import Labels
 from ..._data.results import Report, Result, Table, convergence, freeze, percent
+from ..._data.storage import Fields, migration
+from ..._runtime.tasks import Runner
 from ..._runtime.threads import serial_blas
 from .compromise import Compromise
+from .normal_scores import NormalScores
+from .rv import rv_p_values
+from .significance import NoiseTest
 from .study import Study
+
+_FURTHER_AXES = 10  # That a scree shows past the kept ones.
 
 
 def _ratio(top: Array, bottom: Array) -> Array:
     return np.divide(top, bottom, out=np.zeros_like(top), where=bottom > 0.0)
+
+
+def shared_fields(study: Study, compromise: Compromise) -> dict[str, Any]:
+    """What a fit holds whatever its axes are."""
+    return {
+        "study": study,
+        "rv": compromise.rv,
+        "weights": compromise.weights,
+        "norms": compromise.norms,
+        "trace": compromise.size,
+    }
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,17 +68,15 @@ class StatisFit(Result):
     axes: Array
     explained: Array
 
-    @classmethod
-    def of(
-        cls, study: Study, compromise: Compromise, shares: Array, axes: Array, **more: Any
-    ) -> Self:
-        rv, weights, norms, _, trace, *_ = compromise
-        return cls(study, rv, weights, norms, trace, axes, shares, **more)
-
     @property
     def labels(self) -> Labels:
         """Of the rows of `axes`."""
         return self.study.shared
+
+    @property
+    def table_labels(self) -> Labels:
+        """Of the tables."""
+        return self.study.names
 
     @property
     def n_missing(self) -> int:
@@ -69,6 +87,15 @@ class StatisFit(Result):
     def eigenvalues(self) -> Array:
         """The variance along each axis of the compromise."""
         return self.explained * self.trace
+
+    @cached_property
+    def spectrum(self) -> Array:
+        """The shares of the compromise's leading dense axes, up to ten past those of this fit."""
+        with serial_blas():
+            compromise = self.study.compromise(Runner(1))
+            shares = compromise.axes(self.axes.shape[1] + _FURTHER_AXES)[0]
+        freeze(shares)
+        return shares
 
     @property
     def coordinates(self) -> Array:
@@ -89,10 +116,45 @@ class StatisFit(Result):
         """The share of each dimension of the interstructure."""
         return np.square(self.interstructure).mean(0)
 
+    @cached_property
+    def _first_plane(self) -> Array:
+        """The squares of `interstructure`'s first two columns, without the cost of the rest."""
+        with serial_blas():
+            values, vectors = leading_eigenpairs(self.rv, min(2, len(self.rv)))
+        return np.square(vectors) * np.maximum(values, 0.0)
+
     @property
     def table_quality(self) -> Array:
         """Each table's squared cosine with the first plane of the interstructure."""
-        return np.square(self.interstructure[:, :2]).sum(1)
+        return np.asarray(self._first_plane.sum(1))
+
+    def rv_test(self, n_permutations: int = 999, rng: Seed = None) -> Array:
+        """For each pair of tables, the chance of so large an `rv` if they were unrelated.
+
+        A large RV alone says little: tall tables of independent noise reach 0.95, because all
+        correlation matrices share their diagonal. The test shuffles what the tables share, the
+        variables in STATIS-dual and the individuals in STATIS, in one table of the pair. It
+        leaves out any ``masses``.
+
+        Parameters
+        ----------
+        n_permutations : int
+        rng : int, Generator or None
+
+        Returns
+        -------
+        ndarray of shape (H, H)
+            Symmetric, in the order of `rv`, and not adjusted for the number of pairs.
+
+        Examples
+        --------
+        >>> import fastmultiway as fm
+        >>> float(fm.statis_dual(fm.simulate_tables(rng=0).tables).rv_test(99, rng=0)[0, 1])
+        0.01
+        """
+        count = checks.whole(n_permutations, "n_permutations", 1, checks.MAX_RESAMPLES)
+        with serial_blas():
+            return rv_p_values(self.study, count, checks.generator(rng))
 
     def preprocessed(self, table: Any) -> Array:
         """A table as it was analysed: centred, filled, scaled and weighted by the masses."""
@@ -138,7 +200,7 @@ class StatisFit(Result):
     def partial_coordinates(self) -> Array:
         """The variables as each table places them, of shape ``(H, J, K)``.
 
-        For dense axes, their weighted mean is `coordinates`.
+        Their weighted mean is `coordinates`.
         """
         parts = zip(self.study.tables, self.scores, self.norms, strict=True)
         spread = np.sqrt(self._variances)
@@ -218,7 +280,7 @@ class StatisFit(Result):
             "Data": f"{len(self.weights)} tables sharing {len(names)} {shared}",
             "Preprocessing": ", ".join(steps),
             "Imputed cells": f"{self.n_missing:,}",
-            "Interstructure": f"{percent(self.interstructure_shares[0])} on its first axis",
+            "Interstructure": f"{percent(self._first_plane[:, 0].mean())} on its first axis",
         }
         by_table = zip(
             study.names.rows(0), study.tables, self.weights, self.table_quality, strict=True
@@ -257,9 +319,14 @@ class StatisFit(Result):
         }
 
 
+@migration("SparseStatisFit", 1)
+def _untested(fields: Fields) -> Fields:
+    return fields | {"tested": None}
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class SparseStatisFit(StatisFit):
-    """A STATIS-dual fit with exact zeros in its axes.
+    """A STATIS-dual fit with exact zeros in its axes. It has none if nothing exceeds the noise.
 
     The axes are correlated, so `explained` and `eigenvalues` count only what each adds to those
     before it.
@@ -277,25 +344,79 @@ class SparseStatisFit(StatisFit):
     l2: float
     converged: bool
     n_iter: int
+    tested: Array | None  # The p-values, if they selected the variables.
 
     @property
     def support(self) -> Array:
         """Whether each variable loads on any axis."""
         return np.asarray(self.axes.any(1))
 
+    @property
+    def coordinates(self) -> Array:
+        """Each variable's covariance with each axis's standardised scores, of shape ``(J, K)``.
+
+        It is the weighted mean of `partial_coordinates`. A variable has a place here even on an
+        axis that does not use it.
+        """
+        return np.asarray(np.einsum("h,hjk->jk", self.weights, self.partial_coordinates))
+
+    @property
+    def projected_share(self) -> float:
+        """The share of the trace in the projection on the axes (Camacho et al., 2020).
+
+        Where the axes' scores are correlated, ``explained.sum()`` understates it.
+        """
+        if not self.axes.size:
+            return 0.0
+        parts = zip(self._masses / self.trace, self.scores, strict=True)
+        scores = np.vstack([np.sqrt(mass) * scores for mass, scores in parts])
+        inverse = np.linalg.pinv(self.axes.T @ self.axes, hermitian=True)
+        return float(np.vdot(scores @ inverse, scores))
+
+    @cached_property
+    def _p_values(self) -> Array:
+        if self.tested is not None:
+            return self.tested
+        with serial_blas():
+            test = NoiseTest(NormalScores.of(self.study))
+            signal = test.signal(self.axes.shape[1], None) if self.axes.size else None
+            found = signal is not None and signal.axes.size
+            p_values = signal.p_values if signal and found else test.p_values_without_axes()
+        freeze(p_values)
+        return p_values
+
+    def p_values(self) -> Array:
+        """For each variable, the chance that noise would follow the other variables as closely.
+
+        The test is on ranks, and is the one that ``l1="auto"`` selects by, however this fit was
+        made. The p-values, of shape ``(J,)``, are not adjusted for their number.
+        """
+        return self._p_values
+
+    def variable_table(self) -> Any:
+        """Each variable's loadings, ``p_value`` and whether it is ``selected``, in a frame."""
+        frame = self.loadings().add_prefix("axis_").rename_axis(columns=None)
+        return frame.assign(p_value=self.p_values().copy(), selected=self.support)
+
     def _brief(self) -> str:
         return f"{super()._brief()}, selected={self.support.sum()}"
 
     def _report(self) -> Report:
-        title, facts, tables = super()._report()
+        report = super()._report()
         more = {
             "Variables kept": str(self.support.sum()),
+            "Explained": f"{percent(self.explained.sum())} adjusted, "
+            f"{percent(self.projected_share)} by projection",
             "Penalties": f"l1 = {', '.join(f'{l1:.4g}' for l1 in self.l1)}; l2 = {self.l2:.4g}",
             "Converged": convergence(self.converged, self.n_iter),
         }
-        return Report(f"Sparse {title}", {**facts, **more}, tables)
+        if not self.axes.size:
+            more = {"Variables kept": "0: no axis stands above the noise"}
+        return Report(f"Sparse {report.title}", {**report.facts, **more}, report.tables)
 
     def _dataset(self) -> tuple[dict[str, Any], dict[str, Any]]:
         variables, coords = super()._dataset()
-        more = {"support": ([self.labels.name(0)], self.support), "l1": ("axis", self.l1)}
-        return variables | more | {"l2": self.l2, "converged": self.converged}, coords
+        name = self.labels.name(0)
+        variables |= {"support": ([name], self.support), "p_value": ([name], self.p_values())}
+        variables |= {"l1": ("axis", self.l1), "l2": self.l2, "converged": self.converged}
+        return variables | {"projected_share": self.projected_share}, coords

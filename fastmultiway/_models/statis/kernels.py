@@ -13,6 +13,11 @@ from ..._kernels.coordinate_descent import HOLD_ZEROS, soft_threshold
 from ..._kernels.elastic_net import solve_one
 from ..._kernels.linalg import add_scaled, cutoff, eigh
 from ..._kernels.matmul import matmul
+from ..._kernels.momentum import momentum, next_streak
+
+_RANK_TOL = 1e-13  # A direction of the scores with less than this share of its size is rounding.
+_DESCENT_BUDGET = 3e7  # Multiplications for one elastic net, so that Ctrl-C is prompt...
+_DESCENT_PASSES = 20.0  # ...but enough for this many passes over a large Gram matrix.
 
 
 class Outer(NamedTuple):
@@ -23,9 +28,9 @@ class Outer(NamedTuple):
 
 
 class WorkingSet(NamedTuple):
-    """Θ and its last value have a row for each axis."""
+    """W variables of Z, which has N rows. Θ and its last value have shape (K, W)."""
 
-    columns: Matrix  # Of Z.
+    columns: Matrix  # Of Z: (N, W).
     rows: Matrix  # The same, transposed.
     gram: Matrix  # Their part of S, for coordinate descent; empty for variable projection.
     theta: Matrix
@@ -34,7 +39,7 @@ class WorkingSet(NamedTuple):
 
 @routine
 def _procrustes(scores: Matrix, outer: Outer) -> Matrix:
-    """``(ZΦ)ᵀ`` from ``(ZΘ)ᵀ``."""
+    """``(ZΦ)ᵀ = (T·K·Tᵀ)^(-1/2)·T·K`` from the scores ``T = (ZΘ)ᵀ``, both of shape (K, N)."""
     pushed = matmul(scores, outer.matrix)
     square = matmul(pushed, transpose(scores))
     values, vectors = eigh(square)
@@ -43,7 +48,7 @@ def _procrustes(scores: Matrix, outer: Outer) -> Matrix:
         size = 0.0
         for j in range(values.size):
             size += scaled[k, j] * scaled[k, j] * square[j, j]
-        weight = outer.stretch / math.sqrt(values[k]) if values[k] > 1e-13 * size else 0.0
+        weight = outer.stretch / math.sqrt(values[k]) if values[k] > _RANK_TOL * size else 0.0
         for j in range(values.size):
             scaled[k, j] *= weight
     return matmul(matmul(vectors, scaled), pushed)
@@ -55,6 +60,29 @@ def pull_on(scores: Matrix, outer: Outer) -> Matrix:
     pull = _procrustes(scores, outer)
     add_scaled(flat(pull), -1.0, flat(scores))
     return pull
+
+
+@routine
+def _descent_step(
+    working: WorkingSet, scores: Matrix, outer: Outer, thresholds: Vector, l2: float
+) -> Matrix:
+    """Each ``θ_k = argmin θᵀSθ − 2φ_kᵀSθ + l2·‖θ‖² + 2t_k·‖θ‖₁``, for the Φ of these scores."""
+    rhs, new = matmul(_procrustes(scores, outer), working.columns), copy(working.theta)
+    budget = _DESCENT_BUDGET + _DESCENT_PASSES * working.gram.size
+    for k in range(thresholds.size):
+        solve_one(working.gram, rhs[k], new[k], thresholds[k], l2, budget)
+    return new
+
+
+@routine
+def _shrink(new: Matrix, theta: Matrix, thresholds: Vector, counts: Integers, l2: float) -> None:
+    """The proximal step ``soft(new_k, t_k) / (1 + l2)``, in place on shape (K, W)."""
+    for k in range(thresholds.size):
+        if counts[k] > 0:
+            thresholds[k] = cutoff(new[k], counts[k])
+        for j in range(new.shape[1]):
+            held = counts[k] == HOLD_ZEROS and theta[k, j] == 0.0
+            new[k, j] = 0.0 if held else soft_threshold(new[k, j], thresholds[k]) / (1.0 + l2)
 
 
 @kernel
@@ -70,32 +98,28 @@ def advance_axes(
 ) -> tuple[bool, int, int]:
     """Take extrapolated steps. Return whether they converged, how many, and the new ``streak``.
 
+    Each starts at ``Θ + momentum·(Θ − previous)``. With a Gram matrix it solves the elastic nets,
+    and without one it shrinks ``Θ + S(Φ − Θ)``, which is variable projection. They have converged
+    when no axis moves by more than ``tolerance`` of its length.
+
     A positive count moves that axis's threshold so as to keep this many variables, and
     `HOLD_ZEROS` keeps its present zeros. Both need variable projection.
     """
-    columns, rows, gram, theta, previous = working
+    theta, previous = working.theta, working.previous
     n_axes, size = theta.shape
     ahead = new_matrix(n_axes, size)
     for step in range(steps):
-        momentum = streak / (streak + 3.0)
+        weight = momentum(streak)
         for k in range(n_axes):
             for j in range(size):
-                ahead[k, j] = theta[k, j] + momentum * (theta[k, j] - previous[k, j])
-        if gram.size:
-            rhs, new = matmul(_procrustes(matmul(ahead, rows), outer), columns), copy(theta)
-            for k in range(n_axes):
-                solve_one(gram, rhs[k], new[k], thresholds[k], l2, 3e7 + 20.0 * gram.size)
+                ahead[k, j] = theta[k, j] + weight * (theta[k, j] - previous[k, j])
+        scores = matmul(ahead, working.rows)
+        if working.gram.size:
+            new = _descent_step(working, scores, outer, thresholds, l2)
         else:
-            new = matmul(pull_on(matmul(ahead, rows), outer), columns)
+            new = matmul(pull_on(scores, outer), working.columns)
             add_scaled(flat(new), 1.0, flat(ahead))
-            for k in range(n_axes):
-                if counts[k] > 0:
-                    thresholds[k] = cutoff(new[k], counts[k])
-                for j in range(size):
-                    held = counts[k] == HOLD_ZEROS and theta[k, j] == 0.0
-                    new[k, j] = (
-                        0.0 if held else soft_threshold(new[k, j], thresholds[k]) / (1.0 + l2)
-                    )
+            _shrink(new, theta, thresholds, counts, l2)
         agreement = change = 0.0
         for k in range(n_axes):
             moved, length = 0.0, 1e-300
@@ -105,7 +129,7 @@ def advance_axes(
                 moved += pull * pull + velocity * velocity
                 length += new[k, j] * new[k, j]
             change = max(change, moved / length)
-        streak = streak + 1 if agreement > 0.0 else 0
+        streak = next_streak(streak, agreement > 0.0)
         assign(flat(previous), flat(theta))
         assign(flat(theta), flat(new))
         if change <= tolerance * tolerance:

@@ -13,8 +13,12 @@ from ..._data.notices import ConvergenceWarning, optional, warn
 from ..._data.results import Report, Result, Table, percent
 from ..._runtime.tasks import Runner
 from ..._runtime.threads import serial_blas
+from .compromise import Compromise
+from .estimator import N_PENALTIES, read_share, walk_and_choose
 from .fit import SparseStatisFit
-from .sparse import N_PENALTIES, SparseStudy, pose, trouble_with, walk_and_choose
+from .solver import AxesProblem, Settings
+from .sparse import fit_of, pose, trouble_with
+from .study import Study, refuse_too_many
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -24,7 +28,7 @@ class SparseStatisPath(Result):
     Attributes
     ----------
     best : SparseStatisFit
-        The sparsest fit that keeps 90% of the dense axes' variance.
+        The sparsest fit that keeps the share ``keep`` of the dense axes' variance.
     best_index : int
     l1 : ndarray of shape (P,)
     axes : ndarray of shape (P, J, K)
@@ -108,16 +112,23 @@ class SparseStatisPath(Result):
         return variables, self.best.labels.coords()
 
 
-def _follow(posed: SparseStudy, thresholds: Array) -> SparseStatisPath:
+def _follow(
+    study: Study,
+    compromise: Compromise,
+    problem: AxesProblem,
+    thresholds: Array,
+    settings: Settings,
+    keep: float,
+) -> SparseStatisPath:
     with serial_blas():
-        path, best = walk_and_choose(posed.problem, thresholds, posed.settings)
-        fits = [posed.result(axes) for axes in path]
+        fits, best = walk_and_choose(problem, thresholds, settings, keep)
     fields = {
         key: np.array([getattr(fit, key) for fit in fits])
         for key in ("axes", "explained", "converged", "n_iter")
     }
-    l1, dense = np.array([fit.l1[0] for fit in fits]), float(posed.problem.shares.sum())
-    return SparseStatisPath(fits[best], best, l1, dense_explained=dense, **fields)
+    l1, dense = np.array([fit.l1[0] for fit in fits]), float(problem.shares.sum())
+    chosen = fit_of(study, compromise, fits[best])
+    return SparseStatisPath(chosen, best, l1, dense_explained=dense, **fields)
 
 
 def sparse_statis_dual_path(
@@ -126,6 +137,7 @@ def sparse_statis_dual_path(
     *,
     l1: Any = None,
     n_penalties: int = N_PENALTIES,
+    keep: float = 0.9,
     workers: int | None = None,
     executor: Executor | None = None,
     progress: bool | None = None,
@@ -142,11 +154,14 @@ def sparse_statis_dual_path(
     l1 : sequence of float, optional
         The penalties. The default has ``n_penalties`` of them, from zero up.
     n_penalties : int
+    keep : float
+        The best fit is the sparsest with this share of the dense axes' variance. In wide tables
+        much of that variance is noise, which the default of `sparse_statis_dual` leaves out.
     workers, executor, progress
         As for `tucker_stability`. The path is one task.
     **options
-        Those of `sparse_statis_dual`, except ``n_nonzero``. ``tol`` applies to the best fit,
-        and the others stop at 1e-4.
+        Those of `sparse_statis_dual`, except ``n_nonzero`` and ``false_discovery``. ``tol``
+        applies to the best fit, and the others stop at 1e-4.
 
     Returns
     -------
@@ -161,14 +176,17 @@ def sparse_statis_dual_path(
     """
     count = checks.whole(n_penalties, "n_penalties", 2, checks.MAX_PENALTIES)
     given, runner = checks.rising(l1, "l1"), Runner(workers, executor, progress)
+    keep = read_share(keep, "keep")
     with serial_blas():
-        posed = pose(tables, n_components, workers=workers, **options)
-    problem = posed.problem
+        study, compromise, estimator = pose(tables, n_components, workers, keep=keep, **options)
+        problem = AxesProblem(compromise, estimator.n_axes)
+    refuse_too_many(estimator.n_axes, len(problem.shares))
     thresholds = problem.default_path(count) if given is None else given / (2.0 * problem.unit)
     checks.within_limit(
         (len(thresholds), problem.dense.size), "The path's axes", "Use fewer penalties."
     )
-    (path,) = runner.map(_follow, [(posed, thresholds)], "path")
+    task = study, compromise, problem, thresholds, estimator.settings(problem), keep
+    (path,) = runner.map(_follow, [task], "path")
     if trouble := trouble_with(path.best):
         warn(trouble, ConvergenceWarning)
     return path

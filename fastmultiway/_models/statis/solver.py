@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._algebra.spectrum import signed, triangle_of
+from ..._algebra.spectrum import triangle_of
 from ..._algebra.tensors import contracted
 from ..._data.checks import Array
 from ..._kernels.coordinate_descent import HOLD_ZEROS
@@ -17,13 +17,20 @@ from ..._kernels.linalg import cutoff
 from ..._runtime.tasks import SLICE_WORK, checkpoint
 from .compromise import Compromise, is_wide
 from .kernels import Outer, WorkingSet, advance_axes, pull_on
+from .starts import grown_axis, noise_variance
 
 SOLVERS = ("auto", "cd", "varpro")
-KEPT_VARIANCE = 0.9
 _SCREEN_FROM = 100  # Variables; below this, all of them work.
 _MARGIN = 0.8  # Variables this near their threshold join the working set.
-_MAX_GRAM = 5000
-_PATIENCE = 1000
+_MAX_GRAM = 5000  # Variables that coordinate descent may hold a Gram matrix of.
+_PATIENCE = 1000  # Steps for counts to settle, before their supports are held.
+_FIRST_STEPS = 8  # Before the working set is first checked. Later checks come ever more rarely.
+_DESCENT_COST = 300.0  # Of a step of coordinate descent, in passes over its Gram matrix.
+_GENTLE = 0.5  # A threshold under this share of an axis's largest pull is far from emptying it.
+_PATH_FROM = 0.02  # Of the threshold that empties an axis.
+_FEW = 0.25  # An axis on less than this share of the variables can hide from the dense axes.
+_LEAST_GROUP = 5  # Variables in a second start, for an axis that the first left nearly empty.
+_TIED = 1e-9  # Objectives closer than this share are one optimum.
 
 
 class Settings(NamedTuple):
@@ -43,11 +50,6 @@ class Axes(NamedTuple):
     def empty(self) -> Array:
         return np.flatnonzero(~self.theta.any(1))
 
-    def unit_length(self) -> Array:
-        largest = np.maximum(np.abs(self.theta).max(1), 1e-300)
-        axes = self.theta.T / largest
-        return signed(axes / np.maximum(np.linalg.norm(axes, axis=0), 1.0)) + 0.0
-
 
 def _near(pulls: Array, thresholds: Array, counts: Array, margin: float) -> Array:
     """The variables whose pull on some axis reaches this share of its threshold."""
@@ -56,8 +58,12 @@ def _near(pulls: Array, thresholds: Array, counts: Array, margin: float) -> Arra
 
 
 class AxesProblem:
-    def __init__(self, compromise: Compromise, shares: Array, dense: Array) -> None:
+    """The objective of `sparse_statis_dual`, for up to ``count`` axes of a compromise."""
+
+    def __init__(self, compromise: Compromise, count: int) -> None:
+        shares, dense = compromise.axes(count)
         root, outer = compromise.root, compromise.outer
+        self.rows = root
         if not is_wide(root):  # A square root serves as well as the tall one.
             root, outer = triangle_of(root), None
         self.root, self.shares, self.dense = np.ascontiguousarray(root), shares, dense
@@ -74,9 +80,27 @@ class AxesProblem:
         """The threshold that empties each dense axis."""
         return np.abs(self.dense).max(0) * self.shares / self.shares[0]
 
-    def adjusted_shares(self, axes: Array) -> Array:
-        """What each axis adds to those before it, by QR (Zou, Hastie and Tibshirani)."""
-        return np.square(triangle_of(self.root @ axes).diagonal())
+    def _scores(self, theta: Array) -> Array:
+        return contracted(self.root, theta.T * self.stretch, 1)
+
+    def _times_s(self, theta: Array) -> Array:
+        return contracted(self.root, self._scores(theta) * self.stretch, 0)
+
+    def start_at(self, axes: Array, settings: Settings) -> Array:
+        """The Θ that the ridge alone would give these columns, if they were eigenvectors."""
+        units = axes.T / np.linalg.norm(axes, axis=0)[:, None]
+        variances = np.square(self._scores(units)).sum(0)[:, None]
+        return np.ascontiguousarray(units * variances / np.maximum(variances + settings.l2, 1e-300))
+
+    def thresholds_at(self, theta: Array, correlation: float) -> Array:
+        """What drops a variable that has this correlation with each axis's scores.
+
+        It is judged for the variable of least variance, and stays far from emptying an axis.
+        """
+        units = theta / np.maximum(np.linalg.norm(theta, axis=1, keepdims=True), 1e-300)
+        least = self.stretch * math.sqrt(np.einsum("ij,ij->j", self.root, self.root).min())
+        thresholds = correlation * least * np.linalg.norm(self._scores(units), axis=0)
+        return np.minimum(thresholds, _GENTLE * np.abs(self._times_s(units)).max(1))
 
     def _working_set(self, members: Array, theta: Array, solver: str, counted: bool) -> WorkingSet:
         columns = self.root.take(members, 1)
@@ -87,7 +111,7 @@ class AxesProblem:
         if descends and len(members) > _MAX_GRAM:
             raise ValueError(
                 f'solver="cd" needs a Gram matrix of the {len(members):,} active variables, above '
-                f'its limit of {_MAX_GRAM:,}. Use solver="auto", which reaches the same axes.'
+                f'its limit of {_MAX_GRAM:,}. Use solver="auto", which has no such limit.'
             )
         gram = columns.T @ columns if descends else np.empty((0, 0))
         part = theta.take(members, 1)
@@ -96,7 +120,7 @@ class AxesProblem:
     def _descend(
         self, thresholds: Array, counts: Array, settings: Settings, start: Array | None = None
     ) -> Axes:
-        l2, solver, tol, max_iter = settings
+        l2, max_iter = settings.l2, settings.max_iter
         eigenvalues, thresholds = (self.shares / self.shares[0])[:, None], np.array(thresholds)
         ridge = np.ascontiguousarray(self.dense.T) * (eigenvalues / (eigenvalues + l2))
         size, counted = ridge.shape[1], bool(counts.any())
@@ -116,16 +140,20 @@ class AxesProblem:
             checkpoint()
             if working is None:
                 members, streak = wanted, 0
-                working = self._working_set(np.flatnonzero(members), theta, solver, counted)
+                working = self._working_set(
+                    np.flatnonzero(members), theta, settings.solver, counted
+                )
             cost = (
                 4.0 * len(theta) * (working.columns.size + self.outer.matrix.size)
-                + 300.0 * working.gram.size
+                + _DESCENT_COST * working.gram.size
             )
             steps = min(
-                max_iter - done, math.ceil(SLICE_WORK / cost), 8 + done if screens else max_iter
+                max_iter - done,
+                math.ceil(SLICE_WORK / cost),
+                _FIRST_STEPS + done if screens else max_iter,
             )
             converged, taken, streak = advance_axes(
-                working, self.outer, thresholds, counts, l2, tol, streak, steps
+                working, self.outer, thresholds, counts, l2, settings.tol, streak, steps
             )
             done += taken
             theta = np.zeros_like(theta)
@@ -157,21 +185,61 @@ class AxesProblem:
         return held._replace(thresholds=axes.thresholds, n_iter=axes.n_iter + held.n_iter)
 
     def solve(
-        self, thresholds: Array, counts: Array, settings: Settings, start: Array | None = None
+        self,
+        thresholds: Array,
+        counts: Array | None,
+        settings: Settings,
+        start: Array | None = None,
     ) -> Axes:
-        """Counts above zero replace the thresholds."""
-        if counts.any():
-            return self._keep_counts(counts, settings, start)
+        """One optimum, by default from the dense axes. Counts replace the thresholds."""
+        if counts is not None:
+            return self._keep_counts(np.array(counts, np.int64), settings, start)
+        counts = np.zeros(len(thresholds), np.int64)
         axes = self._descend(thresholds, counts, settings, start)
         if axes.empty.size and start is None:
             # A dense axis that mixes two sparse ones is weaker than either, so let them part first.
-            gentle = self._descend(np.minimum(thresholds, 0.5 * self.ceilings()), counts, settings)
+            gentle = self._descend(
+                np.minimum(thresholds, _GENTLE * self.ceilings()), counts, settings
+            )
             return self._descend(thresholds, counts, settings, gentle.theta)
         return axes
 
+    def search(self, thresholds: Array, counts: Array | None, settings: Settings) -> Axes:
+        """`solve`, and again from the largest entries of S if noise could have made an axis."""
+        found = self.solve(thresholds, counts, settings)
+        size, sizes = self.root.shape[1], np.maximum(np.count_nonzero(found.theta, axis=1), 1)
+        if size < _SCREEN_FROM:
+            return found
+        scores, squares = self.root @ found.theta.T, np.square(found.theta)
+        alone = squares @ np.einsum("ij,ij->j", self.root, self.root)
+        doubtful = np.square(scores).sum(0) <= alone * noise_variance(self.rows, sizes)
+        doubtful &= sizes < _FEW * size
+        if not doubtful.any():
+            return found
+        start = found.theta * ~doubtful[:, None]
+        for k in np.flatnonzero(doubtful):
+            taken = np.linalg.qr(self.root @ start[start.any(1)].T)[0]
+            rest = self.root - taken @ (taken.T @ self.root)
+            start[k] = grown_axis(rest, max(sizes[k], _LEAST_GROUP))
+        if not start.any(1).all():  # The other axes have left nothing.
+            return found
+        rival = self.solve(thresholds, counts, settings, self.start_at(start.T, settings))
+        ours, theirs = (self._merit(axes, counts is not None, settings) for axes in (found, rival))
+        return rival if theirs > ours * (1.0 + _TIED) else found
+
+    def _merit(self, axes: Axes, counted: bool, settings: Settings) -> float:
+        """Minus the objective. Counts move the penalties, so they go by the scores' variance."""
+        theta = axes.theta
+        if counted:
+            units = theta / np.maximum(np.linalg.norm(theta, axis=1, keepdims=True), 1e-300)
+            return float(np.square(triangle_of(self._scores(units)).diagonal()).sum())
+        gain = 2.0 * np.linalg.norm(self._times_s(theta), "nuc")  # At the best Φ.
+        cost = np.square(self._scores(theta)).sum() + settings.l2 * np.square(theta).sum()
+        return float(gain - cost - 2.0 * axes.thresholds @ np.abs(theta).sum(1))
+
     def _pulls(self, theta: Array) -> Array:
         """The size of every loading after a gradient step, before it is thresholded."""
-        scores = contracted(self.root, theta.T * self.stretch, 1)
+        scores = self._scores(theta)
         pull = pull_on(scores.T.copy(), self.outer)
         return np.abs(theta + contracted(self.root, pull.T * self.stretch, 0))
 
@@ -179,21 +247,11 @@ class AxesProblem:
         """Solve for rising thresholds, each from the one before, until an axis empties."""
         count, start = len(self.shares), None
         for threshold in thresholds:
-            axes = self.solve(np.full(count, threshold), np.zeros(count, np.int64), settings, start)
+            axes = self.solve(np.full(count, threshold), None, settings, start)
             if axes.empty.size:
                 return
             start = axes.theta if threshold else None
             yield axes
 
     def default_path(self, count: int) -> Array:
-        return np.append(0.0, np.geomspace(0.02, 1.0, count - 1) * self.ceilings().min())
-
-
-def sparsest_keeping(axes: list[Array], shares: list[Array], dense_share: float) -> int:
-    """The position of the sparsest fit that keeps enough of the dense axes' variance.
-
-    Among equally sparse ones it is the least shrunk, whose axes are furthest from emptying.
-    """
-    kept = np.array([share.sum() for share in shares])
-    good = np.flatnonzero(kept >= min(KEPT_VARIANCE * dense_share, kept.max()))
-    return int(min(good, key=lambda k: np.count_nonzero(axes[k])))
+        return np.append(0.0, np.geomspace(_PATH_FROM, 1.0, count - 1) * self.ceilings().min())

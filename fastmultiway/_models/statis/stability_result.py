@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 
 from ..._data.checks import Array
-from ..._data.notices import optional
+from ..._data.notices import optional, warn
 from ..._data.results import Report, percent
 from ..._runtime.tasks import Runner
 from ..._runtime.threads import serial_blas
 from ..._stability.driver import Stability, percentiles
 from ..._stability.metrics import SupportStability
-from .compromise import leading_axes
-from .fit import SparseStatisFit
+from .fit import SparseStatisFit, shared_fields
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,11 +45,10 @@ class StatisStability(Stability):
         return percentiles(self.loadings, level)
 
     def table(self) -> Any:
-        """A pandas frame with each axis's ``loading`` and ``frequency``."""
+        """A pandas frame with each axis's ``loading`` and ``frequency``, and the ``p_value``."""
         frequency = self.fit.labels.frame(0, self.loading_frequency(), "axis")
-        return optional("pandas").concat(
-            {"loading": self.fit.loadings(), "frequency": frequency}, axis=1
-        )
+        parts = {"loading": self.fit.loadings(), "frequency": frequency}
+        return optional("pandas").concat(parts, axis=1).assign(p_value=self.fit.p_values().copy())
 
     def false_selection_bound(self, assumption: str = "none") -> float:
         """The most false variables to expect among the stable ones. It needs ``"pairs"``."""
@@ -59,34 +57,33 @@ class StatisStability(Stability):
     def refit(self, tables: Any = None) -> SparseStatisFit:
         """The dense axes of the compromise's stable variables, with zeros for all others.
 
-        ``tables`` defaults to those that were resampled.
+        ``tables`` defaults to those that were resampled. With too few stable variables, there
+        are fewer axes than in `fit`.
         """
         study, stable = self.fit.study, self.variables.stable
-        count = self.fit.axes.shape[1]
+        count, shares, axes = self.fit.axes.shape[1], np.empty(0), np.empty((stable.sum(), 0))
         with serial_blas():
             if tables is not None:
                 study = study.with_tables(tables)
             compromise = study.compromise(Runner())
-            root = compromise.root[:, stable]
-            part = compromise._replace(root=root, outer=None, inner=None)
-            shares, axes = (
-                leading_axes(part, count) if stable.sum() >= count else (np.empty(0), root)
-            )
+            if (part := compromise.on(stable)).root.any():
+                shares, axes = part.axes(count)
         if len(shares) < count:
-            raise ValueError(
-                f"The {stable.sum()} stable variables cannot carry {count} axes. Lower threshold."
+            warn(
+                f"The {stable.sum()} stable variables carry only {len(shares)} of the {count} "
+                "axes. A lower threshold keeps more."
             )
-        padded = np.zeros_like(self.fit.axes)
+        padded = np.zeros((len(stable), len(shares)))
         padded[stable] = axes
-        return SparseStatisFit.of(
-            study,
-            compromise,
-            shares,
-            padded,
-            l1=self.fit.l1,
+        return SparseStatisFit(
+            **shared_fields(study, compromise),
+            axes=padded,
+            explained=shares,
+            l1=self.fit.l1[: len(shares)],
             l2=self.fit.l2,
             converged=True,
             n_iter=0,
+            tested=self.fit.tested if tables is None else None,
         )
 
     def _brief(self) -> str:

@@ -10,15 +10,17 @@ from ..._data.checks import NOTHING, Array
 from ..._data.labels import Labels
 from ..._data.preprocessing import preprocess_in_place
 from ..._kernels.linalg import orthonormalize
+from ..._kernels.momentum import momentum, next_streak
 from ..._runtime.tasks import checkpoint
 
+_EDGE_MARGIN = 1.1  # Small tables overshoot the edge of noise by about this much.
 _MAX_STEPS = 1000
 _TOLERANCE = 1e-4  # Of a step, in SDs. An imputed cell errs by thousands of times more.
 
 
 class Standardized(NamedTuple):
     values: Array
-    n_missing: int
+    missing: Array | None  # Which cells were imputed.
     constant: Array  # Columns that contribute nothing.
 
 
@@ -28,7 +30,10 @@ def _signal_rank(eigenvalues: Array, rows: int, columns: int) -> int:
     while rank < min(rows, columns) - 1:
         n, p = rows - rank, columns - rank
         noise = tails[rank + 1] / ((n - 1) * (p - 1))
-        if eigenvalues[rank] <= 1.1 * noise * (math.sqrt(n) + math.sqrt(p)) ** 2 + 1e-12 * tails[0]:
+        if (
+            eigenvalues[rank]
+            <= _EDGE_MARGIN * noise * (math.sqrt(n) + math.sqrt(p)) ** 2 + 1e-12 * tails[0]
+        ):
             break
         rank += 1
     return rank
@@ -57,8 +62,8 @@ def _impute(table: Array, missing: Array) -> None:
         pull, velocity = filled - table.take(gaps), filled - before
         if pull @ pull < len(gaps) * _TOLERANCE**2:
             break
-        streak = streak + 1 if pull @ velocity > 0.0 else 0
-        table.put(gaps, filled + streak / (streak + 3.0) * velocity)
+        streak = next_streak(streak, bool(pull @ velocity > 0.0))
+        table.put(gaps, filled + momentum(streak) * velocity)
         table -= table.sum(0) / len(table)
         basis = orthonormalize(wide @ (scores.T @ turn[:, ::-1]))
 
@@ -103,4 +108,4 @@ def standardize(values: Array, scale: bool, where: str, labels: Labels) -> Stand
         preprocess_in_place(table, (0,), (1,) * scale, NOTHING, learned)
     if not scale:
         table *= spread
-    return Standardized(table, 0 if gaps is None else int(gaps.sum()), (spread == 0.0).nonzero()[0])
+    return Standardized(table, gaps, (spread == 0.0).nonzero()[0])

@@ -12,10 +12,10 @@ from ..._data.labels import Labels, as_levels, match_key, mention, positions
 from ..._data.notices import is_from, warn
 from ..._data.results import freeze
 from ..._data.sheets import Sheet, axis_labels, read_sheet
-from ..._data.storage import Record
+from ..._data.storage import Fields, Record, migration
 from ..._data.tables import Tables, read_tables
 from ..._runtime.tasks import Runner
-from .compromise import Compromise, leading_axes, weigh
+from .compromise import Compromise, weigh
 from .standardize import Standardized, standardize
 
 
@@ -69,6 +69,19 @@ def _mass_scales(masses: Any, variables: Labels) -> Array:
     return np.sqrt(size * values / values.sum())
 
 
+def refuse_too_many(count: int, most: int) -> None:
+    if count > most:
+        raise ValueError(
+            f"n_components is {count}, but the compromise of these tables and variables has at "
+            f"most {most} axes. Lower it."
+        )
+
+
+@migration("Study", 1)
+def _without_masks(fields: Fields) -> Fields:
+    return fields | {"missing": (None,) * len(fields["tables"])}
+
+
 @dataclass(frozen=True, eq=False)
 class Study(Record):
     """Preprocessed tables. They share their variables if ``dual``, and their rows otherwise."""
@@ -83,6 +96,7 @@ class Study(Record):
     own: tuple[Labels, ...]  # What each table does not share.
     n_missing: tuple[int, ...]
     kept_rows: tuple[Array | None, ...]  # Of those that were given; None for all.
+    missing: tuple[Array | None, ...]  # Which cells were imputed; None for none, or if unknown.
 
     def __post_init__(self) -> None:
         freeze(*self.tables)
@@ -114,7 +128,8 @@ class Study(Record):
         return cls(
             tuple(table.values for table in done), dual, scale, normalize, mass_scales,
             given.labels, shared, tuple(axis_labels(sheet, *own_axis) for sheet in sheets),
-            tuple(table.n_missing for table in done), tuple(kept),
+            tuple(0 if table.missing is None else int(table.missing.sum()) for table in done),
+            tuple(kept), tuple(table.missing for table in done),
         )  # fmt: skip
 
     def with_tables(self, tables: Any) -> "Study":
@@ -150,19 +165,12 @@ class Study(Record):
         blocks = [self.block(table) for table in self.tables]
         return weigh(blocks, [len(table) for table in self.tables], self.normalize, runner)
 
-    def axes(self, compromise: Compromise, n_components: Any) -> tuple[Array, Array]:
+    def read_count(self, n_components: Any) -> int:
+        """The number of axes, if tables of these sizes can have so many."""
         count = checks.whole(n_components, "n_components")
-        free_rows = len(compromise.root) - len(self.tables) * self.dual
-        most = min(free_rows, self.shared.shape[0] - (not self.dual))
-        shares, axes = (
-            leading_axes(compromise, count) if count <= most else (np.empty(most), compromise.root)
-        )
-        if len(shares) < count:
-            raise ValueError(
-                f"n_components is {count}, but the compromise of these tables and variables has at "
-                f"most {len(shares)} axes. Lower it."
-            )
-        return shares, axes
+        rows = sum(len(self.block(table)) - self.dual for table in self.tables)
+        refuse_too_many(count, min(rows, self.shared.shape[0] - (not self.dual)))
+        return count
 
     def position(self, table: Any) -> int:
         """Of a table that is given by its label or, failing that, by position."""
