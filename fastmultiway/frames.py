@@ -1,16 +1,21 @@
 """From data frames to labelled arrays."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ._data import checks
 from ._data.checks import Array
-from ._data.columns import as_frame, read_labels, read_numbers
-from ._data.labels import Labels, match_key, mention
-from ._data.notices import optional
+from ._data.columns import Coded, as_frame, read_labels, read_numbers
+from ._data.keys import as_levels, match_key, mention, show
+from ._data.labels import Coordinate, Labels
+from ._data.notices import is_from, optional
 from ._data.sheets import axis_labels
 from ._data.tables import read_tables
+
+AGGREGATES = ("mean", "median", "sum", "min", "max", "first", "last", "count")
 
 
 def _column(frame: Any, name: Any) -> Any:
@@ -23,27 +28,90 @@ def _column(frame: Any, name: Any) -> Any:
     return frame.get_column(found[0])
 
 
-def _labelled(values: Array, labels: Labels, name: Any = None) -> Any:
-    return optional("xarray").DataArray(values, coords=list(labels.coords().items()), name=name)
+def _as_list(names: Any) -> list[Any]:
+    return list(names) if checks.is_sequence(names) else [names]
 
 
-def from_long(frame: Any, modes: Any, value: str) -> Any:
+def _with_index_as_columns(frame: Any) -> Any:
+    """The named levels of a pandas index can be modes too."""
+    if is_from(frame, "pandas", "Series"):
+        frame = frame.to_frame("value" if frame.name is None else frame.name)
+    if not is_from(frame, "pandas", "DataFrame"):
+        return frame
+    if frame.columns.nlevels > 1:
+        raise ValueError(
+            "frame has a header of several rows, so it is wide and not long. Use from_tables."
+        )
+    levels = [name for name in frame.index.names if name is not None and name not in frame]
+    return frame.reset_index(levels) if levels else frame
+
+
+def _mode_labels(name: Any, coded: Coded) -> Labels:
+    size = len(coded.levels)
+    ranks = (Coordinate("", (0,), np.arange(size), "rank"),) if coded.ordered else ()
+    return Labels((size,), (show(name),), (coded.levels,), ranks)
+
+
+def _labelled_rows(
+    modes: dict[Any, Coded], numbers: list[Array], place: Callable[[int], str]
+) -> Any:
+    """The rows that are not wholly blank."""
+    if min(coded.codes.min() for coded in modes.values()) >= 0:
+        return slice(None)
+    blanks = np.array([coded.codes < 0 for coded in modes.values()])
+    partial = blanks.any(0) & ~(blanks.all(0) & np.isnan(numbers).all(0))
+    if partial.any():
+        row = int(np.argmax(partial))
+        column = list(modes)[int(np.argmax(blanks[:, row]))]
+        raise ValueError(f"Column {column!r} is blank at {place(row)}. Label that row, or drop it.")
+    return np.flatnonzero(~blanks[0])
+
+
+def _refuse_repeats(cells: Array, used: Any, size: int, place: Callable[[int], str]) -> None:
+    seen = np.zeros(size, bool)
+    seen[cells[used]] = True
+    if np.count_nonzero(seen) < len(cells[used]):
+        rows = np.arange(len(cells))[used]
+        distinct, counts = np.unique(cells[used], return_counts=True)
+        first, second = rows[cells[used] == distinct[np.argmax(counts)]][:2]
+        raise ValueError(
+            f"A cell is repeated: {place(first)} and row {second}. Drop the duplicates, combine "
+            'them with aggregate="mean", or add the column that tells them apart to modes.'
+        )
+
+
+def _aggregated(cells: Array, numbers: Array, aggregate: Any) -> tuple[Array, Array]:
+    """Blank values take no part, so a cell that has only blanks stays a gap, even in a sum."""
+    present = ~np.isnan(numbers)
+    combined = optional("pandas").Series(numbers[present]).groupby(cells[present], sort=False)
+    combined = combined.agg(aggregate)
+    return combined.index.to_numpy(), combined.to_numpy(np.float64)
+
+
+def from_long(
+    frame: Any, modes: Any, value: Any = None, *, aggregate: str | Callable[..., Any] | None = None
+) -> Any:
     """Turn a table with one row for each cell into a labelled array.
 
     Stray spaces round a label, and wholly blank rows, are ignored.
 
     Parameters
     ----------
-    frame : pandas or Polars DataFrame
+    frame : pandas or Polars DataFrame, or a pandas Series with a MultiIndex
     modes : sequence of str
-        The columns that say where a cell is, in the order of the array's modes.
-    value : str
-        The column of measurements.
+        The columns, or levels of the index, that say where a cell is, in the order of the
+        array's modes.
+    value : str or list of str, optional
+        The column of measurements. A list makes a last mode, named "variable". It may be left
+        out if only one column is not a mode.
+    aggregate : {"mean", "median", "sum", "min", "max", "first", "last", "count"} or callable
+        How to combine the values of rows that share a cell. By default they are refused.
 
     Returns
     -------
     xarray.DataArray
-        With levels in order of first appearance, and NaN in cells that have no row.
+        With NaN in cells that have no value. Numbers, dates and ordered categories come in
+        their own order, and names in order of first appearance.
 
     Raises
     ------
@@ -60,58 +128,62 @@ def from_long(frame: Any, modes: Any, value: str) -> Any:
            [6.5, nan]])
     """
     optional("xarray")
-    table, modes = as_frame(frame, "frame"), list(modes) if checks.is_sequence(modes) else [modes]
-    if not 2 <= len(modes) <= checks.MAX_MODES or len({*modes, value}) <= len(modes):
+    if aggregate is not None and not callable(aggregate):
+        checks.choice(aggregate, "aggregate", AGGREGATES)
+    table, modes = as_frame(_with_index_as_columns(frame), "frame"), _as_list(modes)
+    if value is None:
+        others = [name for name in table.columns if name not in modes]
+        if len(others) != 1:
+            raise ValueError(f"value must name the measurements, among {mention(others, 20)}.")
+        value = others[0]
+    several, names = checks.is_sequence(value), _as_list(value)
+    if not 2 <= len(modes) + several <= checks.MAX_MODES or len({*modes, *names}) < len(
+        modes
+    ) + max(len(names), 1):
         raise ValueError(
-            f"modes must name from 2 to {checks.MAX_MODES} different columns, other than the "
-            f"value column, not {modes}."
+            f"modes must name from 2 to {checks.MAX_MODES} different columns, and value other "
+            f"ones, not {modes} and {value!r}."
         )
-    codes, levels = zip(
-        *(read_labels(_column(table, m), f"Column {m!r}") for m in modes), strict=True
-    )
-    labels = Labels(tuple(map(len, levels)), tuple(map(str, modes)), levels)
+    coded = {mode: read_labels(_column(table, mode), f"Column {mode!r}") for mode in modes}
+    parts = [_mode_labels(mode, column) for mode, column in coded.items()]
+    variables = Labels((len(names),), ("variable",), (as_levels(names),))
+    labels = Labels.joined([*parts, variables] if several else parts)
 
     def place(row: int) -> str:
-        known = (levels[m][c[row]] for m, c in enumerate(codes) if c[row] >= 0)
+        known = (c.levels[c.codes[row]] for c in coded.values() if c.codes[row] >= 0)
         return f"row {row} ({mention(known, len(modes))})"
 
-    numbers = read_numbers(_column(table, value), f"Column {value!r}", place)
+    numbers = [read_numbers(_column(table, name), f"Column {name!r}", place) for name in names]
     if not all(labels.shape):
         raise ValueError(f"frame has no labels in column {modes[labels.shape.index(0)]!r}.")
     checks.within_limit(labels.shape, f"An array of shape {labels.shape}", "Is a mode a row ID?")
-    cells = np.array(codes[0], np.int64)
-    for code, size in zip(codes[1:], labels.shape[1:], strict=True):
-        cells *= size
-        cells += code
-    used = np.s_[:]
-    if min(code.min() for code in codes) < 0:
-        blanks = np.array([code < 0 for code in codes])
-        partial = blanks.any(0) & ~(blanks.all(0) & np.isnan(numbers))
-        if partial.any():
-            row = int(np.argmax(partial))
-            column = modes[int(np.argmax(blanks[:, row]))]
-            raise ValueError(
-                f"Column {column!r} is blank at {place(row)}. Label that row, or drop it."
-            )
-        used = np.flatnonzero(~blanks[0])  # type: ignore[assignment]
-    values, seen = np.full(labels.shape, np.nan), np.zeros(labels.shape, bool)
-    values.reshape(-1)[cells[used]], seen.reshape(-1)[cells[used]] = numbers[used], True
-    if np.count_nonzero(seen) < len(cells[used]):
-        first, second = np.flatnonzero(cells == np.argmax(np.bincount(cells[used])))[:2]
-        raise ValueError(
-            f"A cell is repeated: {place(first)} and row {second}. Drop or average the duplicates, "
-            "or add the column that tells them apart to modes."
-        )
-    return _labelled(values, labels, value)
+    cells = np.array(coded[modes[0]].codes, np.int64)
+    for mode in modes[1:]:
+        cells *= len(coded[mode].levels)
+        cells += coded[mode].codes
+    used, size = _labelled_rows(coded, numbers, place), math.prod(labels.shape[: len(modes)])
+    if aggregate is None:
+        _refuse_repeats(cells, used, size, place)
+    values = np.full((size, len(names)), np.nan)
+    for filled, column in zip(values.T, numbers, strict=True):
+        where, found = cells[used], column[used]
+        if aggregate is not None:
+            where, found = _aggregated(where, found, aggregate)
+        filled[where] = found
+    return labels.array(values.reshape(labels.shape), None if several else value)
 
 
-def from_tables(tables: Any) -> Any:
-    """Stack tables of the same rows and columns along a new last mode, matching them by label.
+def from_tables(tables: Any, *, join: str = "exact") -> Any:
+    """Stack tables along a new last mode, matching their rows and columns by label.
 
     Parameters
     ----------
-    tables : sequence or mapping of matrices or data frames, or a pandas groupby
-        Rows are labelled by a pandas index, or by a column of distinct names or IDs.
+    tables : sequence or mapping of matrices or data frames, or one frame
+        Rows are labelled by a pandas index, or by a column of distinct names or IDs. One frame
+        is grouped, or has a MultiIndex whose outer level names the tables: in its header, or
+        failing that in its index.
+    join : {"exact", "outer", "inner"}
+        A row or column that some tables lack is refused, left as gaps there, or left out.
 
     Returns
     -------
@@ -125,8 +197,9 @@ def from_tables(tables: Any) -> Any:
     >>> x.sel(individual="a", variable="pH").values
     array([7., 8.])
     """
-    sheets, names = read_tables(tables).with_shared_columns().with_shared_rows()
-    parts = axis_labels(sheets[0], 0, "individual"), axis_labels(sheets[0], 1, "variable"), names
-    values = np.stack([sheet.values for sheet in sheets], axis=-1, dtype=np.float64)
-    titles, levels = tuple(part.name(0) for part in parts), tuple(part.given(0) for part in parts)
-    return _labelled(values, Labels(values.shape, titles, levels))
+    join = checks.choice(join, "join", ("exact", "outer", "inner"))
+    given = read_tables(tables, min_rows=1).with_shared_columns(join=join).with_shared_rows(join)
+    first = given.sheets[0]
+    modes = axis_labels(first, 0, "individual"), axis_labels(first, 1, "variable"), given.labels
+    values = np.stack([sheet.values for sheet in given.sheets], axis=-1, dtype=np.float64)
+    return Labels.joined(modes).array(values)

@@ -1,27 +1,30 @@
 """Reading the user's arrays into cells that kernels can take, once per call."""
 
 import math
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from .._kernels.products import total_squares, total_squares_in_parallel
 from .checks import MAX_CELLS, MAX_MODES, Array, within_limit
-from .labels import Labels, as_levels, positions
+from .columns import is_frame, read_index
+from .keys import as_levels, counts_from_zero, positions, same_labels, trimmed
+from .labels import Coordinate, Labels, distinct_names
 from .notices import is_from
+from .wide import axis_labels, read_frame
 
 _SMALLEST_TOTAL, _LARGEST_TOTAL = 1e-250, 1e250
+_FRAME_MODES = ("row", "column")  # Our names for the axes that a frame leaves unnamed.
 
 
-def labels_of(x: Any) -> Labels | None:
-    if is_from(x, "xarray", "DataArray"):
-        variables = x.coords.variables
-        levels = tuple(as_levels(variables[d].values) if d in variables else None for d in x.dims)
-        return Labels(x.shape, tuple(map(str, x.dims)), levels)
-    if is_from(x, "pandas", "DataFrame"):
-        names = str(x.index.name or "row"), str(x.columns.name or "column")
-        return Labels(x.shape, names, (as_levels(x.index), as_levels(x.columns)))
-    return None
+def count_cells(x: Any) -> int:
+    """Without forming the array. Nested lists are taken to be as deep as their first entry."""
+    if not isinstance(x, list | tuple):
+        return math.prod(map(int, getattr(x, "shape", ())))
+    if x and hasattr(x[0], "shape") and x[0].shape:
+        return sum(map(count_cells, x))
+    return len(x) and len(x) * count_cells(x[0])
 
 
 def as_floats(x: Any, name: str) -> Array:
@@ -29,6 +32,11 @@ def as_floats(x: Any, name: str) -> Array:
     if type(x) is not np.ndarray:
         if is_from(x, "scipy.sparse", "sparray") or is_from(x, "scipy.sparse", "spmatrix"):
             raise TypeError(f"{name} is a sparse matrix. Pass {name}.toarray().")
+        if is_from(x, "pyttb", "sptensor"):
+            raise TypeError(f"{name} is a sparse tensor. Pass {name}.full().")
+        within_limit([count_cells(x)], name, "Analyse a part of it.")
+        if type(x).__module__.partition(".")[0] == "pyttb":
+            x = x.data if is_from(x, "pyttb", "tensor") else x.double()
         if is_from(x, "pandas", "DataFrame") and any(
             t.kind == "O" or not isinstance(t, np.dtype) for t in x.dtypes
         ):
@@ -72,10 +80,79 @@ def as_matrix(x: Any, name: str) -> Array:
     return np.ascontiguousarray(values[:, None] if values.ndim == 1 else values, np.float64)
 
 
-def read_array(x: Any, name: str = "x", min_modes: int = 2) -> tuple[Array, Labels]:
-    """Contiguous cells, in C or Fortran order, and their labels. Never write to the cells."""
-    labels = None if type(x) is np.ndarray else labels_of(x)
-    values = as_floats(x, name)
+def _array_labels(x: Any) -> Labels:
+    """Of a DataArray."""
+    levels: list[Array | None] = [None] * x.ndim
+    coordinates: list[Coordinate] = []
+    for name, variable in x.coords.variables.items():
+        # NumPy has no type for zones or categories, so those are read through pandas.
+        plain = isinstance(variable.dtype, np.dtype) and not variable.dtype.hasobject
+        if variable.dims == (name,):
+            rows, more = (variable.values, ()) if plain else read_index(variable.to_index())
+            rows = np.strings.strip(rows) if rows.dtype.kind == "U" else rows
+            for mode in (mode for mode, dim in enumerate(x.dims) if dim == name):
+                levels[mode] = np.array(rows)
+                coordinates += [coordinate.on(mode) for coordinate in more]
+        elif not any(c.role == "level" and c.name == name for c in coordinates):
+            cells = variable.values if plain or variable.ndim != 1 else variable.to_index()
+            kind = object if is_from(cells, "pandas", "CategoricalIndex") else None
+            modes = tuple(map(x.dims.index, variable.dims))
+            coordinates.append(Coordinate(str(name), modes, np.array(cells, kind).ravel()))
+    parts = {c.name for c in coordinates if c.role == "level"}
+    kept = tuple(c for c in coordinates if c.role != "note" or c.name not in parts)
+    return Labels(x.shape, distinct_names(x.dims), tuple(levels), kept)
+
+
+def _is_labelled(x: Any) -> bool:
+    if isinstance(x, list | tuple):
+        nested = bool(x) and (isinstance(x[0], list | tuple) or getattr(x[0], "shape", ()) != ())
+        return nested and any(map(_is_labelled, x))
+    return is_frame(x) or is_from(x, "xarray", "DataArray") or is_from(x, "pandas", "Series")
+
+
+def _stacked(x: Sequence[Any], name: str, **how: Any) -> tuple[Array, Labels]:
+    """Labelled parts, matched to the first of them, along a new first mode."""
+    within_limit([count_cells(x)], name, "Analyse a part of it.")
+    parts = [read_labelled(part, f"{name}[{at}]", **how) for at, part in enumerate(x)]
+    like = next(labels for _, labels in parts if labels.names)
+    try:
+        cells = [_conform(*part, like, f"{name}[{at}]")[0] for at, part in enumerate(parts)]
+    except ValueError as error:
+        raise ValueError(
+            f"The parts of {name} do not match. {error} Or stack them with from_tables, whose "
+            'join="outer" leaves gaps.'
+        ) from None
+    modes = [Labels((len(x),), ("table",)), *map(like.only, range(len(like.shape)))]
+    return np.stack(cells), Labels.joined(modes)
+
+
+def read_labelled(
+    x: Any, name: str, variables: Iterable[Any] | None = None, measured: bool = True
+) -> tuple[Array, Labels]:
+    """The cells and labels of anything that holds numbers. See `read_frame` for the options."""
+    if type(x) is np.ndarray or not _is_labelled(x):
+        values = as_floats(x, name)
+        return values, Labels(values.shape)
+    if isinstance(x, list | tuple):
+        return _stacked(x, name, variables=variables, measured=measured)
+    if is_frame(x):
+        sheet = read_frame(x, name, variables, measured).with_numbers()
+        modes = [axis_labels(sheet, axis, title) for axis, title in enumerate(_FRAME_MODES)]
+        return as_floats(sheet.values, name), Labels.joined(modes)
+    if is_from(x, "xarray", "DataArray"):
+        return as_floats(x, name), _array_labels(x)
+    rows, more = read_index(x.index)
+    values = as_floats(x.to_frame(), name)[:, 0]
+    title = _FRAME_MODES[0] if x.index.name is None else x.index.name
+    own = () if x.name is None else (Coordinate("", (), as_levels([trimmed(x.name)])),)
+    return values, Labels(values.shape, distinct_names([title]), (rows,), more + own)
+
+
+def labels_of(x: Any) -> Labels | None:
+    return read_labelled(x, "x", measured=False)[1] if _is_labelled(x) else None
+
+
+def _check_modes(values: Array, name: str, min_modes: int) -> None:
     if not min_modes <= values.ndim <= MAX_MODES:
         raise ValueError(
             f"{name} must have from {min_modes} to {MAX_MODES} modes, but it has shape "
@@ -83,7 +160,95 @@ def read_array(x: Any, name: str = "x", min_modes: int = 2) -> tuple[Array, Labe
         )
     if values.size == 0:
         raise ValueError(f"{name} is empty: it has shape {values.shape}. Every mode needs a row.")
-    return values, labels or Labels(values.shape)
+
+
+def read_array(x: Any, name: str = "x", min_modes: int = 2) -> tuple[Array, Labels]:
+    """Contiguous cells, in C or Fortran order, and their labels. Never write to the cells."""
+    values, labels = read_labelled(x, name)
+    _check_modes(values, name, min_modes)
+    return values, labels
+
+
+def modes_of_axes(labels: Labels, like: Labels, modes: Sequence[int]) -> dict[int, int]:
+    """The mode of ``like`` that each axis is, for those whose name or labels tell."""
+    found = {}
+    for axis, title in enumerate(labels.names or ()):
+        if like.names and title in like.names and title not in _FRAME_MODES:
+            found[axis] = like.names.index(title)
+    for axis in range(len(labels.shape)):
+        rows = labels.given(axis)
+        if axis not in found and rows is not None and not counts_from_zero(rows):
+            fitting = [
+                m for m in modes if m not in found.values() and same_labels(like.given(m), rows)
+            ]
+            rivals = [a for a in range(len(labels.shape)) if a not in found and a != axis]
+            if len(fitting) == 1 and not any(same_labels(labels.given(a), rows) for a in rivals):
+                found[axis] = fitting[0]
+    return found
+
+
+def _axes_in_order(labels: Labels, like: Labels, free: int | None, name: str) -> list[int]:
+    """The axis for each mode of ``like``: by name, then by labels, and then by position."""
+    count = len(labels.shape)
+    modes = [m for m in range(len(like.shape)) if m != free or count == len(like.shape)]
+    found = modes_of_axes(labels, like, [m for m in modes if m != free])
+    axes = [axis for axis in range(count) if axis not in found]
+    left = [mode for mode in modes if mode not in found.values()]
+    doubtful = (
+        len(left) > 1
+        and like.names
+        and any(
+            m != free
+            and not same_labels(like.given(m), labels.given(a))
+            and not {like.name(m), labels.name(a)} & {*_FRAME_MODES}
+            for a, m in zip(axes, left, strict=False)
+        )
+    )
+    if doubtful or len(axes) != len(left):
+        raise ValueError(
+            f"{name} has modes {labels.names}, but the fit has {like.names}. Rename them."
+        )
+    axis_of = {mode: axis for axis, mode in [*found.items(), *zip(axes, left, strict=True)]}
+    return [axis_of[mode] for mode in modes]
+
+
+def _with_single_row(labels: Labels, like: Labels, free: int) -> Labels:
+    """A lone row is labelled by its scalar coordinate, or by the name of its Series."""
+    scalars = [c for c in labels.coordinates if not c.modes]
+    rows = next((c.values for c in scalars if c.name in ("", like.name(free))), None)
+    notes = tuple(c.on(0) for c in scalars if c.name in like.notes(free))
+    parts = list(map(labels.only, range(len(labels.shape))))
+    parts.insert(free, Labels((1,), (like.name(free),), (rows,), notes))
+    return Labels.joined(parts)
+
+
+def _conform(
+    values: Array, labels: Labels, like: Labels, name: str, free: int | None = None
+) -> tuple[Array, Labels]:
+    count = len(like.shape)
+    single = free is not None and values.ndim == count - 1
+    if labels.names and (single or values.ndim == count):
+        order = _axes_in_order(labels, like, free, name)
+        values, labels = values.transpose(order), labels.select(order)
+    if free is not None and single:
+        values, labels = np.expand_dims(values, free), _with_single_row(labels, like, free)
+    for mode in range(count if values.ndim == count else 0):
+        wanted, found = like.given(mode), labels.given(mode)
+        if mode != free and wanted is not None and found is not None:
+            rows = positions(wanted, found, f"In {name}, {like.phrase(mode)}")
+            if rows is not None:
+                values, labels = values.take(rows, mode), labels.take(mode, rows)
+    expected = ["any" if mode == free else size for mode, size in enumerate(like.shape)]
+    if values.ndim != count or any(
+        size not in ("any", found) for size, found in zip(expected, values.shape, strict=True)
+    ):
+        sizes = ", ".join(map(str, expected))
+        raise ValueError(f"{name} has shape {values.shape}, but it needs ({sizes}).")
+    return values, Labels(values.shape, like.names, labels.levels, labels.coordinates)
+
+
+def every_label(labels: Labels) -> Iterable[Any]:
+    return (label for rows in labels.levels or () if rows is not None for label in rows)
 
 
 def read_like(x: Any, like: Labels, name: str, free: int | None = None) -> tuple[Array, Labels]:
@@ -91,32 +256,10 @@ def read_like(x: Any, like: Labels, name: str, free: int | None = None) -> tuple
 
     The mode ``free`` may hold any rows, and a single one may come without that mode.
     """
-    values, labels = read_array(x, name, min_modes=1)
-    names, levels = labels.names, list(labels.levels or [None] * values.ndim)
-    if free is not None and values.ndim == len(like.shape) - 1:
-        values = np.expand_dims(values, free)
-        levels.insert(free, None)
-        names = names and (*names[:free], like.name(free), *names[free:])
-    if names and like.names and not is_from(x, "pandas", "DataFrame"):
-        if sorted(names) != sorted(like.names):
-            raise ValueError(
-                f"{name} has modes {names}, but the fit has {like.names}. Rename them."
-            )
-        order = [names.index(mode) for mode in like.names]
-        values, levels = values.transpose(order), [levels[axis] for axis in order]
-    if values.ndim == len(like.shape):
-        for mode, found in enumerate(levels):
-            wanted = like.given(mode)
-            if mode != free and wanted is not None and found is not None:
-                rows = positions(wanted, found, f"In {name}, {like.phrase(mode)}")
-                values, levels[mode] = values if rows is None else values.take(rows, mode), wanted
-    expected = ["any" if mode == free else size for mode, size in enumerate(like.shape)]
-    if values.ndim != len(expected) or any(
-        size not in ("any", found) for size, found in zip(expected, values.shape, strict=True)
-    ):
-        sizes = ", ".join(map(str, expected))
-        raise ValueError(f"{name} has shape {values.shape}, but the fit needs ({sizes}).")
-    labels = Labels(values.shape, like.names, tuple(levels))
+    known = list(every_label(like)) if is_frame(x) or isinstance(x, list | tuple) else None
+    values, labels = read_labelled(x, name, known)
+    _check_modes(values, name, 1)
+    values, labels = _conform(values, labels, like, name, free)
     values = np.ascontiguousarray(values, np.float64)
     if not math.isfinite(sum_of_squares(values)):
         refuse_infinite(values, labels, name)

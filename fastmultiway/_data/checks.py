@@ -1,9 +1,11 @@
 """Checks on scalar options, and the library's limits."""
 
+import difflib
 import functools
+import inspect
 import math
 import numbers
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,6 +22,7 @@ MAX_MODELS = 20_000
 MAX_RESAMPLES = 1_000_000
 MAX_STARTS = 100_000
 MAX_PENALTIES = 10_000
+MAX_SQUARE = 5_000  # Rows of a square matrix whose work is cubic: 200 MB a copy, and minutes.
 
 
 def whole(value: Any, name: str, low: int = 1, high: float = math.inf) -> int:
@@ -82,6 +85,35 @@ def within_limit(shape: Iterable[int], what: str, advice: str) -> None:
         raise ValueError(
             f"{what} would hold {cells:,} cells, above the limit of {MAX_CELLS:,}. {advice}"
         )
+
+
+def within_square(size: int, what: str, advice: str = "Give that mode a lower rank.") -> None:
+    if size > MAX_SQUARE:
+        raise ValueError(
+            f"{what} needs a square matrix of {size:,} rows, above the limit of {MAX_SQUARE:,}. "
+            f"{advice}"
+        )
+
+
+@functools.cache
+def _keywords(function: Callable[..., Any]) -> list[str]:
+    parameters = inspect.signature(function).parameters.values()
+    return [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
+
+
+def known_options(
+    function: str, options: Iterable[str], *accepted: Callable[..., Any] | Collection[str]
+) -> None:
+    """Refuse an option in the name of the public function that was called.
+
+    ``accepted`` holds collections of names, and functions whose keyword-only parameters count.
+    """
+    known = [name for a in accepted for name in (_keywords(a) if callable(a) else a)]
+    for option in options:
+        if option not in known:
+            near = difflib.get_close_matches(option, known, 1)
+            hint = f" Did you mean {near[0]!r}?" if near else ""
+            raise TypeError(f"{function}() got an unexpected keyword argument {option!r}.{hint}")
 
 
 def generator(rng: Any) -> "np.random.Generator":

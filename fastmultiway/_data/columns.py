@@ -2,23 +2,24 @@
 
 import math
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .checks import Array
-from .labels import as_levels, match_key, mention
-from .notices import optional
+from .keys import as_levels, match_key, mention, natural_order, trimmed
+from .labels import Coordinate
+from .notices import is_from, optional
 
 
 def tidy(labels: Iterable[Any], where: str) -> list[Any]:
     """Each label as first spelt, but for stray spaces. Case is too likely a slip to guess at."""
-    cleaned = list(labels)
+    cleaned = list(map(trimmed, labels))
     spellings: dict[str, tuple[str, str]] = {}
     for at, label in enumerate(cleaned):
-        if isinstance(label, str):
+        if isinstance(label, str) and label:
             key = match_key(label)
-            known, cleaned[at] = spellings.setdefault(key.casefold(), (key, label.strip()))
+            known, cleaned[at] = spellings.setdefault(key.casefold(), (key, label))
             if known != key:
                 raise ValueError(
                     f"{where} has labels that differ only in case: {known!r} and {key!r}. Spell "
@@ -27,43 +28,98 @@ def tidy(labels: Iterable[Any], where: str) -> list[Any]:
     return cleaned
 
 
-def _distinct(column: Any) -> tuple[Array, Array]:
+def read_index(index: Any) -> tuple[Array, tuple[Coordinate, ...]]:
+    """A pandas index's labels, and what they do not show: its levels' names, or its order."""
+    levels = as_levels(index)
+    if levels.dtype.hasobject:
+        levels = as_levels(list(map(trimmed, levels)))
+    if index.nlevels > 1 and any(name is not None for name in index.names):
+        names = (f"level_{k}" if name is None else str(name) for k, name in enumerate(index.names))
+        parts = zip(names, zip(*levels, strict=True), strict=False)
+        return levels, tuple(Coordinate(n, (0,), as_levels(part), "level") for n, part in parts)
+    if is_from(index, "pandas", "CategoricalIndex") and index.ordered:
+        return levels, (Coordinate("", (0,), np.array(index.codes), "rank"),)
+    return levels, ()
+
+
+def as_pandas(column: Any) -> Any:
+    """A column as a pandas array. Polars' own conversion needs PyArrow."""
+    narwhals, pandas = optional("narwhals"), optional("pandas")
+    if column.implementation.is_pandas():
+        return column.to_native().array
+    if column.dtype == narwhals.Datetime and (zone := column.dtype.time_zone):
+        moments = column.dt.convert_time_zone("UTC").dt.replace_time_zone(None).to_numpy()
+        return pandas.DatetimeIndex(moments, tz="UTC").tz_convert(zone).array
+    if column.dtype == narwhals.Enum:
+        return pandas.Categorical(column.to_list(), column.dtype.categories, ordered=True)
+    if column.dtype == narwhals.Categorical:
+        return pandas.Categorical(column.to_list())
+    timed = column.dtype in (narwhals.Datetime, narwhals.Date, narwhals.Duration)
+    if timed or column.dtype.is_float() or (column.dtype.is_integer() and not column.null_count()):
+        return pandas.Index(column.to_numpy()).array
+    return pandas.Index(column.to_list(), tupleize_cols=False).array
+
+
+def _distinct(column: Any) -> tuple[Array, Any]:
     """Each cell's number among the distinct values, with -1 for a null, and those values."""
     narwhals = optional("narwhals")
     if column.implementation.is_pandas():
-        codes, values = column.to_native().factorize()
-        return codes, np.asarray(values)
-    if column.dtype.is_float():
-        column = column.fill_nan(None)
+        return column.to_native().factorize()
+    if column.dtype not in (narwhals.String, narwhals.Categorical, narwhals.Enum):
+        return optional("pandas").Index(as_pandas(column), tupleize_cols=False).factorize()
+    # Numbering text where it lies avoids making a Python string of each cell.
     present, codes = column.drop_nulls(), np.full(len(column), -1)
     values = present.unique(maintain_order=True)
     if len(values):
         numbers = list(range(len(values)))
         numbered = present.replace_strict(values.to_list(), numbers, return_dtype=narwhals.Int64)
         codes[~column.is_null().to_numpy()] = numbered.to_numpy()
-    plain = column.dtype.is_numeric() or column.dtype.is_temporal()
-    return codes, values.to_numpy() if plain else as_levels(values.to_list())
+    return codes, optional("pandas").Index(as_pandas(values))
 
 
-def read_labels(column: Any, where: str) -> tuple[Array, Array]:
-    """Each cell's level, with -1 for a blank, and the levels in order of first appearance."""
-    codes, values = _distinct(column)
-    if values.dtype.kind == "f" and (np.abs(values) < 2**53).all() and (values % 1 == 0).all():
-        return codes, values.astype(np.int64)  # A blank row turns whole numbers into floats.
-    if values.dtype.kind not in "OU":
-        return codes, values
-    cleaned = tidy(values, where)
-    levels = {label: at for at, label in enumerate(dict.fromkeys(x for x in cleaned if x != ""))}
-    if len(levels) < len(cleaned):
-        codes = np.array([*(levels.get(label, -1) for label in cleaned), -1])[codes]
-    return codes, as_levels(list(levels))
+class Coded(NamedTuple):
+    """A column of labels."""
+
+    codes: Array  # Each cell's place in `levels`, with -1 for a blank.
+    levels: Array
+    ordered: bool  # They are ordered categories.
+
+    def cells(self) -> Array:
+        blanks = self.codes.min(initial=0) < 0
+        return (as_levels([*self.levels, None]) if blanks else self.levels)[self.codes]
+
+
+def read_labels(column: Any, where: str) -> Coded:
+    """Levels come in their own order if they have one, and otherwise as they first appear."""
+    codes, distinct = _distinct(column)
+    ordered = bool(getattr(distinct, "ordered", False))
+    levels = np.asarray(distinct)
+    if levels.dtype.kind == "f" and (np.abs(levels) < 2**53).all() and (levels % 1 == 0).all():
+        levels = levels.astype(np.int64)  # A blank row turns whole numbers into floats.
+    order = np.argsort(distinct.codes) if ordered else np.arange(len(levels))
+    renumbered = np.argsort(order)
+    if levels.dtype.kind in "OU":
+        cleaned = tidy(levels.tolist(), where)
+        known = dict.fromkeys(cleaned[at] for at in order if cleaned[at] != "")
+        places = {label: at for at, label in enumerate(known)}
+        levels = as_levels(list(places))
+        renumbered = np.array([places.get(label, -1) for label in cleaned], np.intp)
+    else:
+        levels = levels[order]
+    if not ordered and (natural := natural_order(levels)) is not None:
+        levels, renumbered = levels[natural], np.append(np.argsort(natural), -1)[renumbered]
+    if (renumbered != np.arange(len(renumbered))).any():
+        codes = np.append(renumbered, -1)[codes]
+    return Coded(codes, levels, ordered)
 
 
 def parse_number(value: Any) -> float | None:
     """NaN for a blank, and None for anything that is not a number."""
     try:
-        if isinstance(value, str) and (not value.strip() or "_" in value):
-            return None if value.strip() else math.nan
+        if isinstance(value, str):
+            value = trimmed(value).replace("\N{MINUS SIGN}", "-")
+            if not value or "_" in value:
+                return None if value else math.nan
         return float(value)
     except (TypeError, ValueError):
         return None
@@ -78,8 +134,11 @@ def read_numbers(column: Any, where: str, place: Callable[[int], str]) -> Array:
         if column.implementation.is_pandas():
             return column.to_native().to_numpy(np.float64, na_value=np.nan)
         return column.cast(optional("narwhals").Float64).to_numpy()
-    codes, values = _distinct(column)
-    numbers = [parse_number(value) if values.dtype.kind in "OUiuf" else None for value in values]
+    codes, distinct = _distinct(column)
+    values = np.asarray(distinct)
+    if values.dtype.kind == "c":
+        raise TypeError(f"{where} is complex. Pass its real part or its modulus.")
+    numbers = [parse_number(value) if values.dtype.kind in "OUiufb" else None for value in values]
     if None in numbers:
         bad = numbers.index(None)
         raise ValueError(
@@ -88,6 +147,10 @@ def read_numbers(column: Any, where: str, place: Callable[[int], str]) -> Array:
             "is no measurement, drop it or make it the index."
         )
     return np.array([*numbers, np.nan], np.float64)[codes]
+
+
+def is_frame(value: Any) -> bool:
+    return hasattr(type(value), "columns")
 
 
 def as_frame(frame: Any, name: str) -> Any:

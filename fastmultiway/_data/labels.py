@@ -1,65 +1,62 @@
 """The names of modes and of their rows, and options that refer to them."""
 
+import dataclasses
 import numbers
-import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from .checks import Array, is_sequence
+from .keys import as_levels, match_key, mention, positions, show
 from .notices import optional
-from .storage import Record
+from .storage import Fields, Record, migration
+
+__all__ = [
+    "Coordinate", "Labels", "Mode", "as_levels", "distinct_names", "match_key", "mention",
+    "positions", "show",
+]  # fmt: skip
 
 Mode: TypeAlias = int | str
 
 
-def as_levels(values: Any) -> Array:
-    """A private, one-dimensional array of labels. Tuples and mixed types stay as they are."""
-    if isinstance(values, list | tuple):
-        return np.fromiter(values, object, len(values))
-    return np.array(values)
+def distinct_names(names: Iterable[Any]) -> tuple[str, ...]:
+    """Modes that share a name are numbered, so that the bare name picks neither."""
+    given = list(map(show, names))
+    if len(set(given)) == len(given):
+        return tuple(given)
+    return distinct_names(
+        f"{name}_{given[: at + 1].count(name)}" if given.count(name) > 1 else name
+        for at, name in enumerate(given)
+    )
 
 
-def show(label: Any) -> str:
-    """A label as its owner would type it."""
-    if isinstance(label, np.datetime64):
-        return str(np.datetime_as_string(label, unit="auto"))
-    if isinstance(label, tuple):
-        return ", ".join(map(show, label))
-    return str(label).removesuffix(" 00:00:00")
+def _as_index(values: Array, name: str | None = None) -> Any:
+    """From a list, pandas finds the type again: zoned times, periods or intervals."""
+    items = values.tolist() if values.dtype.hasobject else values
+    return optional("pandas").Index(items, name=name, tupleize_cols=False)
 
 
-def mention(labels: Iterable[Any], most: int = 6) -> str:
-    """Some labels, for a message."""
-    items = list(labels)
-    text = ", ".join(repr(str(x)) if isinstance(x, str) else show(x) for x in items[:most])
-    return text + (f" and {len(items) - most} more" if len(items) > most else "")
+@dataclass(frozen=True, eq=False)
+class Coordinate(Record):
+    """What else is known of the rows of some modes.
 
+    A "note" is the user's own, such as a diagnosis. A "level" is one part of labels that are
+    tuples, and a "rank" is each label's place among ordered categories.
+    """
 
-def match_key(label: Any) -> Any:
-    """What a label is compared by: spacing, and the type that holds a date, do not count."""
-    if isinstance(label, str):
-        return unicodedata.normalize("NFC", " ".join(label.split()))
-    return show(label) if isinstance(label, np.datetime64) or hasattr(label, "year") else label
+    name: str
+    modes: tuple[int, ...]
+    values: Array  # Flat, in C order.
+    role: Literal["note", "level", "rank"] = "note"
 
+    def on(self, *modes: int) -> "Coordinate":
+        return Coordinate(self.name, modes, self.values, self.role)
 
-def positions(wanted: Array, found: Array, where: str) -> Array | None:
-    """Where each wanted label is among those found, or None if they are already in order."""
-    if len(wanted) == len(found) and wanted.dtype == found.dtype and (wanted == found).all():
-        return None
-    index = {match_key(label): at for at, label in enumerate(found)}
-    keys = [match_key(label) for label in wanted]
-    if len(index) < len(found) or len(set(keys)) < len(keys):
-        raise ValueError(f"{where} has repeated labels, so it cannot be matched. Make them unique.")
-    absent, known = [key for key in keys if key not in index], set(keys)
-    extra = [key for key in index if key not in known]
-    if absent or extra:
-        faults = [f"lacks {mention(absent)}"] * bool(absent)
-        faults += [f"has unexpected {mention(extra)}"] * bool(extra)
-        raise ValueError(f"{where} {' and '.join(faults)}. Give it the same labels.")
-    return np.array([index[key] for key in keys], dtype=np.intp)
+    def take(self, rows: Array) -> "Coordinate":
+        """Some rows of a coordinate of one mode."""
+        return Coordinate(self.name, self.modes, self.values[rows], self.role)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +66,17 @@ class Labels(Record):
     shape: tuple[int, ...]
     names: tuple[str, ...] | None = None
     levels: tuple[Array | None, ...] | None = None
+    coordinates: tuple[Coordinate, ...] = ()
+
+    @classmethod
+    def joined(cls, parts: Sequence["Labels"]) -> "Labels":
+        """One mode from each part."""
+        return cls(
+            tuple(part.shape[0] for part in parts),
+            distinct_names(part.name(0) for part in parts),
+            tuple(part.given(0) for part in parts),
+            tuple(c.on(m) for m, part in enumerate(parts) for c in part.coordinates if c.modes),
+        )
 
     def mode(self, key: Any, argument: str = "mode") -> int:
         """The position of a mode that is given by position or name."""
@@ -103,9 +111,13 @@ class Labels(Record):
         if len(option) != count:
             raise ValueError(
                 f"{argument} has {len(option)} entries, but the data have {count} modes, of "
-                f"sizes {self.shape}. Give one entry for each mode."
+                f"sizes {self.shape}. Give one entry for each mode.{self._hint_of_levels()}"
             )
         return list(option)
+
+    def _hint_of_levels(self) -> str:
+        nested = any(self._parts(mode) for mode in range(len(self.shape)))
+        return " from_tables makes a mode of a MultiIndex's outer level." if nested else ""
 
     def name(self, mode: int) -> str:
         return self.names[mode] if self.names else f"mode_{mode}"
@@ -123,20 +135,141 @@ class Labels(Record):
         levels = self.given(mode)
         return np.arange(self.shape[mode]) if levels is None else levels
 
+    def select(self, modes: Sequence[int]) -> "Labels":
+        """These modes, in this order."""
+        kept = (c for c in self.coordinates if set(c.modes) <= set(modes))
+        return Labels(
+            tuple(self.shape[mode] for mode in modes),
+            tuple(map(self.name, modes)),
+            tuple(map(self.given, modes)),
+            tuple(c.on(*map(modes.index, c.modes)) for c in kept),
+        )
+
     def only(self, mode: int) -> "Labels":
-        return Labels((self.shape[mode],), (self.name(mode),), (self.given(mode),))
+        return self.select([mode])
+
+    def renamed(self, *names: str) -> "Labels":
+        return dataclasses.replace(self, names=names)
+
+    def take(self, mode: int, rows: Array) -> "Labels":
+        """Some rows of a mode, by position or mask. Unlabelled rows keep their old numbers."""
+        rows = np.arange(self.shape[mode])[rows]
+        modes = range(len(self.shape))
+
+        def cut(coordinate: Coordinate) -> Coordinate:
+            cells = self._cells(coordinate).take(rows, coordinate.modes.index(mode))
+            return dataclasses.replace(coordinate, values=cells.ravel())
+
+        return Labels(
+            tuple(len(rows) if m == mode else self.shape[m] for m in modes),
+            self.names,
+            tuple(self.rows(m)[rows] if m == mode else self.given(m) for m in modes),
+            tuple(cut(c) if mode in c.modes else c for c in self.coordinates),
+        )
 
     def place(self, cell: Iterable[Any]) -> str:
         return mention((self.rows(mode)[row] for mode, row in enumerate(cell)), len(self.shape))
 
+    def _cells(self, coordinate: Coordinate) -> Array:
+        return coordinate.values.reshape([self.shape[mode] for mode in coordinate.modes])
+
+    def _with_role(self, mode: int, role: str) -> dict[str, Array]:
+        return {c.name: c.values for c in self.coordinates if (c.modes, c.role) == ((mode,), role)}
+
+    def notes(self, mode: int) -> dict[str, Array]:
+        """The user's other coordinates along a mode."""
+        return self._with_role(mode, "note")
+
+    def ranks(self, mode: int) -> Array | None:
+        """Each row's place in the order of its categories, if they are ordered."""
+        return next(iter(self._with_role(mode, "rank").values()), None)
+
+    def is_ordered(self, mode: int) -> bool:
+        return self.ranks(mode) is not None
+
+    def _parts(self, mode: int) -> dict[str, Array]:
+        """The levels of labels that are tuples of one length."""
+        rows = self.given(mode)
+        if rows is None or not all(type(r) is tuple and len(r) == len(rows[0]) > 0 for r in rows):
+            return {}
+        parts = enumerate(zip(*rows, strict=True))
+        return self._with_role(mode, "level") or {
+            f"{self.name(mode)}_level_{at}": as_levels(part) for at, part in parts
+        }
+
+    def along(self, mode: int) -> dict[str, Array]:
+        """Everything that a name can refer to along a mode, its own labels included."""
+        own = {} if self.given(mode) is None else {self.name(mode): self.rows(mode)}
+        return own | self._parts(mode) | self.notes(mode)
+
+    def coordinate(self, name: str) -> tuple[int, Array]:
+        """The mode that a coordinate lies along, and its values."""
+        modes = range(len(self.shape))
+        known = {key: (m, values) for m in modes for key, values in self.along(m).items()}
+        if name not in known:
+            raise ValueError(f"{name!r} is not a coordinate. They are: {mention(known, 20)}.")
+        return known[name]
+
     def index(self, mode: int) -> Any:
-        return optional("pandas").Index(self.rows(mode), name=self.name(mode), tupleize_cols=False)
+        pandas = optional("pandas")
+        if parts := self._parts(mode):
+            names = list(parts) if self._with_role(mode, "level") else None
+            return pandas.MultiIndex.from_arrays(list(map(_as_index, parts.values())), names=names)
+        index = _as_index(self.rows(mode), self.name(mode))
+        if (ranks := self.ranks(mode)) is None:
+            return index
+        categories = index[np.argsort(ranks)].dropna().unique().rename(None)
+        return pandas.CategoricalIndex(index, categories, ordered=True, name=index.name)
 
     def coords(self) -> dict[str, Array]:
         return {self.name(mode): self.rows(mode) for mode in range(len(self.shape))}
+
+    def attach(self, labelled: Any) -> Any:
+        """Give an xarray object these labels and coordinates, on the modes that it has."""
+        xarray = optional("xarray")
+        modes = [m for m, n in enumerate(self.shape) if labelled.sizes.get(self.name(m)) == n]
+
+        def unused(name: str) -> str:
+            return unused(f"{name}_") if name in labelled.dims or name in labelled.coords else name
+
+        for mode in modes:
+            name, rows = self.name(mode), self.rows(mode)
+            if parts := self._parts(mode):
+                index = self.index(mode).set_names(list(map(unused, parts)))
+                nested = xarray.Coordinates.from_pandas_multiindex(index, name)
+                labelled = labelled.drop_vars(name, errors="ignore").assign_coords(nested)
+            elif self.is_ordered(mode) or (rows.dtype.hasobject and type(rows[0]) is not str):
+                labelled = labelled.assign_coords({name: self.index(mode)})
+        for note in self.coordinates:
+            if note.role == "note" and set(note.modes) <= set(modes):
+                dims, cells = tuple(map(self.name, note.modes)), self._cells(note).copy()
+                if len(dims) == 1 and getattr(cells[0], "tzinfo", None):
+                    cells = _as_index(cells)
+                labelled = labelled.assign_coords({unused(note.name): (dims, cells)})
+        return labelled
+
+    def array(self, values: Array, name: Any = None) -> Any:
+        """Cells of this shape, as an ``xarray.DataArray``."""
+        coords = list(self.coords().items())
+        return self.attach(optional("xarray").DataArray(values, coords=coords, name=name))
 
     def frame(self, mode: int, matrix: Array, heading: str = "component") -> Any:
         """A matrix as a data frame, with this mode's rows and columns numbered from 1."""
         pandas = optional("pandas")
         columns = pandas.RangeIndex(1, matrix.shape[1] + 1, name=heading)
         return pandas.DataFrame(np.array(matrix), index=self.index(mode), columns=columns)
+
+    def annotate(self, mode: int, frame: Any) -> Any:
+        """A frame of a mode's rows, with that mode's other coordinates as its last columns."""
+        notes = self.notes(mode).items()
+        return frame.assign(**{f"{k}_" if k in frame else k: _as_index(v).array for k, v in notes})
+
+    def table(self, mode: int, columns: Mapping[str, Any]) -> Any:
+        """A frame of these columns for a mode's rows, followed by its other coordinates."""
+        return self.annotate(mode, optional("pandas").DataFrame(columns, index=self.index(mode)))
+
+
+@migration("Labels", 1)
+def _without_coordinates(fields: Fields) -> Fields:
+    names = fields["names"] and distinct_names(fields["names"])
+    return fields | {"names": names, "coordinates": ()}

@@ -31,7 +31,7 @@ def optional(module: str) -> Any:
         return importlib.import_module(module)
     except ImportError as error:
         package = module.partition(".")[0]
-        extra = "plot" if package == "matplotlib" else "labels"
+        extra = {"matplotlib": "plot", "sklearn": "sklearn"}.get(package, "labels")
         raise ImportError(
             f'This needs {package}, from the "{extra}" extra. Install it with: '
             f'pip install "fastmultiway[{extra}]"'

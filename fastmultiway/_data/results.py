@@ -2,13 +2,13 @@
 
 import html
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .checks import Array
-from .labels import show
+from .labels import Labels, show
 from .notices import optional
 from .storage import Record, save
 
@@ -66,6 +66,14 @@ def freeze(*arrays: Array | None) -> None:
             array.setflags(write=False)
 
 
+def _labels_in(value: Any) -> Iterator[Labels]:
+    if isinstance(value, Labels):
+        yield value
+    elif isinstance(value, Record | tuple):
+        for member in value if isinstance(value, tuple) else value.__getstate__().values():
+            yield from _labels_in(member)
+
+
 class Result(Record):
     """Base of every result. Its arrays are read-only."""
 
@@ -110,9 +118,19 @@ class Result(Record):
     def to_xarray(self) -> Any:
         """The result's arrays, as a labelled ``xarray.Dataset``."""
         variables, coords = self._dataset()
-        # A mode may share its name with one of our variables. The user's name wins.
-        variables = {f"{k}_" if k in coords else k: v for k, v in variables.items()}
-        return optional("xarray").Dataset(variables, coords).copy(deep=True)
+        sources: dict[str, Labels] = {}
+        for labels in _labels_in(self):
+            for name, rows in zip(labels.names or (), labels.levels or (), strict=False):
+                if name in coords and (rows is None or coords[name] is rows):
+                    sources.setdefault(name, labels)
+        # A mode or coordinate may share its name with one of our variables. The user's name wins.
+        taken = {*coords, *(c.name for labels in sources.values() for c in labels.coordinates)}
+        variables = {f"{k}_" if k in taken else k: v for k, v in variables.items()}
+        dataset = optional("xarray").Dataset(variables, coords).copy(deep=True)
+        for labels in dict.fromkeys(sources.values()):
+            names = [name for name, source in sources.items() if source is labels]
+            dataset = labels.select(list(map(labels.mode, names))).attach(dataset)
+        return dataset
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one ``.npz`` file at exactly this path, atomically, for ``fastmultiway.load``."""

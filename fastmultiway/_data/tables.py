@@ -1,47 +1,30 @@
 """Reading a set of tables, and lining up their rows or columns by label."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .arrays import read_array
+from .arrays import count_cells, read_array
 from .checks import Array, within_limit
 from .columns import tidy
-from .labels import Labels, as_levels, mention, positions
-from .notices import optional
-from .sheets import Sheet, read_sheet
+from .groups import Groups, in_natural_order, split, table_names, without_keys
+from .joins import joined_columns
+from .keys import as_levels, counts_from_zero, identical, mention, same_labels, show
+from .labels import Coordinate, Labels, distinct_names
+from .sheets import Sheet, read_sheet, sheet_of
 
-
-def _table_names(keys: Iterable[Any], where: str) -> list[Any]:
-    """pandas and Polars both key a group by a tuple, even of one column."""
-    return tidy((k[0] if isinstance(k, tuple) and len(k) == 1 else k for k in keys), where)
-
-
-def _groups(grouped: Any) -> dict[Any, Any]:
-    left_out = grouped.obj[grouped.ngroup().isna().to_numpy()].dropna(how="all")
-    if len(left_out):
-        raise ValueError(
-            f"Rows {mention(left_out.index)} have no group. Give them one, or drop them."
-        )
-    keys = grouped.keys if isinstance(grouped.keys, list) else [grouped.keys]
-    keys = [getattr(key, "name", key) for key in keys]
-    tables: dict[Any, list[Any]] = {}
-    groups = list(grouped)
-    names = _table_names((key for key, _ in groups), "The grouping")
-    for name, (_, frame) in zip(names, groups, strict=True):
-        if len(frame):
-            frame = frame.drop(columns=[key for key in keys if np.isscalar(key)], errors="ignore")
-            tables.setdefault(name, []).append(frame)
-    return {
-        name: optional("pandas").concat(frames) if frames[1:] else frames[0]
-        for name, frames in tables.items()
-    }
+_OUTER = ' from_tables(tables, join="outer") makes gaps of absent ones.'
+_ROW_NUMBERS = (
+    " If these are only row numbers, add a column of IDs, or pair the rows by position with "
+    "reset_index(drop=True)."
+)
 
 
 class Tables(NamedTuple):
     sheets: list[Sheet]
     labels: Labels  # Of the tables, as one mode.
+    consecutive: bool = False  # An unnamed index only numbers the rows, through all the tables.
 
     def where(self, table: int) -> str:
         keys = self.labels.given(0)
@@ -50,83 +33,166 @@ class Tables(NamedTuple):
     def flipped(self) -> "Tables":
         return Tables([sheet.flipped() for sheet in self.sheets], self.labels)
 
-    def with_shared_columns(self, what: str = "variables") -> "Tables":
+    def with_shared_columns(
+        self, what: str = "variables", join: str = "exact", advice: str = _OUTER
+    ) -> "Tables":
         """The tables, each with its columns in the order of the first one that has labels."""
+        if join != "exact" and all(sheet.columns is not None for sheet in self.sheets):
+            places = list(map(self.where, range(len(self.sheets))))
+            return self._replace(sheets=joined_columns(self.sheets, join, what, places))
         first = next((k for k, s in enumerate(self.sheets) if s.columns is not None), 0)
-        wanted, size = self.sheets[first].columns, self.sheets[first].values.shape[1]
-        sheets = []
-        for table, (values, rows, columns, names) in enumerate(self.sheets):
-            where = f"Compared with the {what} of {self.where(first)}, {self.where(table)}"
-            if wanted is not None and columns is not None:
-                order = positions(wanted, columns, where)
-                values = values if order is None else values[:, order]
-            elif values.shape[1] != size:
-                raise ValueError(
-                    f"{where} has {values.shape[1]} and not {size}. They must be the same."
-                )
-            sheets.append(Sheet(values, rows, wanted, names))
-        return Tables(sheets, self.labels)
+        model, sheets = self.sheets[first], []
+        lead = f"Compared with the {what} of {self.where(first)}, "
+        for table, sheet in enumerate(self.sheets):
+            sheet = sheet.in_order(
+                model.columns, model.values.shape[1], lead + self.where(table), advice
+            )
+            if table < first:
+                names, notes = (sheet.names[0], model.names[1]), (sheet.notes[0], model.notes[1])
+                sheet = sheet._replace(names=names, notes=notes)
+            sheets.append(sheet)
+        return self._replace(sheets=sheets)
 
-    def with_shared_rows(self) -> "Tables":
-        sheets, labelled = list(self.sheets), [s.rows for s in self.sheets if s.rows is not None]
-        if not labelled:  # Rows match by position, once the blank ones that are no data are gone.
-            filled: list[Any] = [~np.isnan(sheet.values).all(1) for sheet in sheets]
-            if len(set(map(len, filled))) == 1:
-                filled = [np.any(filled, axis=0)] * len(sheets)
-            if any(rows.any() and not rows.all() for rows in filled):
-                sheets = [sheet.take(rows) for sheet, rows in zip(sheets, filled, strict=True)]
-        for k, sheet in enumerate(sheets if labelled else ()):
-            if sheet.rows is None:
-                # A default index labels the rows too, as shows once another is reordered.
-                if sheet.columns is not None and labelled[0].dtype.kind == "i":
-                    sheets[k] = sheet._replace(rows=np.arange(len(sheet.values)))
-            elif sheet.rows.dtype.kind in "OU":
-                rows = tidy(sheet.rows, f"The index of {self.where(k)}")
-                sheets[k] = sheet._replace(rows=as_levels(rows))
-        return Tables(sheets, self.labels).flipped().with_shared_columns("rows").flipped()
+    def with_shared_rows(self, join: str = "exact") -> "Tables":
+        sheets = list(self.sheets)
+        if self.consecutive:
+            sheets = [
+                s._replace(rows=None, numbered=False) if _has_numbers(s) else s for s in sheets
+            ]
+        labelled = [sheet.rows for sheet in sheets if sheet.rows is not None]
+        # A default index labels the rows too, as shows once another is reordered or cut.
+        if all(rows.dtype.kind in "iu" for rows in labelled) and (labelled or join != "exact"):
+            sheets = [sheet.with_numbers() for sheet in sheets]
+        if all(sheet.rows is None for sheet in sheets):
+            sheets = _without_blank_rows(sheets)
+        before = None
+        for k, sheet in enumerate(sheets):
+            if sheet.rows is not None and sheet.rows.dtype.kind in "OU":
+                if before is None or not identical(before[0], sheet.rows):
+                    where = f"The index of {self.where(k)}"
+                    before = sheet.rows, as_levels(tidy(sheet.rows.tolist(), where))
+                sheets[k] = sheet._replace(rows=before[1])
+        advice = _OUTER + _ROW_NUMBERS * any(map(_has_numbers, sheets))
+        turned = Tables(sheets, self.labels).flipped()
+        return turned.with_shared_columns("rows", join, advice).flipped()
 
 
-def _keys_and_tables(tables: Mapping[Any, Any]) -> tuple[Array, list[Any]]:
+def _has_numbers(sheet: Sheet) -> bool:
+    return sheet.names[0] is None and sheet.rows is not None and sheet.rows.dtype.kind == "i"
+
+
+def _without_blank_rows(sheets: list[Sheet]) -> list[Sheet]:
+    """Rows match by position, once the blank ones that are no data are gone."""
+    filled: list[Any] = [~np.isnan(sheet.values).all(1) for sheet in sheets]
+    if len(set(map(len, filled))) == 1:
+        filled = [np.any(filled, axis=0)] * len(sheets)
+    if any(rows.any() and not rows.all() for rows in filled):
+        return [sheet.take(rows) for sheet, rows in zip(sheets, filled, strict=True)]
+    return sheets
+
+
+def _facing(sheet: Sheet, first: Sheet) -> Sheet:
+    """A table the same way round as the first, if its names or labels show that it is not."""
+    by_name = sheet.names != first.names and sheet.names[::-1] == first.names
+    by_label = (
+        same_labels(sheet.rows, first.columns)
+        and not same_labels(sheet.columns, first.columns)
+        and not counts_from_zero(np.asarray(first.columns))
+    )
+    one_name = sheet.names[0] is not None and sheet.names[0] == first.names[1] != sheet.names[1]
+    return sheet.flipped() if by_name or one_name or by_label else sheet
+
+
+def _named_groups(groups: Groups) -> Groups:
     """Polars gathers blank rows in a group of their own, which is no table."""
     kept = {}
-    for key, table in zip(_table_names(tables, "tables"), tables.values(), strict=True):
+    for key, table in zip(groups.keys, groups.tables, strict=True):
         if key in kept:
             raise ValueError(f"Two tables are named {key!r}, but for stray spaces. Join them.")
         if key is not None:
             kept[key] = table
         elif not np.isnan(read_sheet(table, "the table with no name").values).all():
             raise ValueError("Some rows have no group. Give them one, or drop them.")
-    return as_levels(list(kept)), list(kept.values())
+    return groups._replace(keys=list(kept), tables=list(kept.values()))
 
 
-def _read_each(keys: Array | None, tables: Sequence[Any], title: str) -> Tables:
+def _labels_of_groups(groups: Groups) -> Labels:
+    keys, names, notes = as_levels(groups.keys), list(groups.names), []
+    if groups.ordered:
+        notes.append(Coordinate("", (0,), np.arange(len(keys)), "rank"))
+    if len(names) > 1 and None not in names:
+        parts = zip(distinct_names(names), zip(*keys, strict=True), strict=False)
+        notes += [Coordinate(name, (0,), as_levels(part), "level") for name, part in parts]
+    title = show(names[0]) if len(names) == 1 and names[0] is not None else "table"
+    return Labels((len(keys),), (title,), (keys,), tuple(notes))
+
+
+def _with_distinct_names(tables: Tables) -> Tables:
+    """Rows, columns and tables become the modes of one array, so no two may share a name."""
+    given = (*tables.sheets[0].names, tables.labels.name(0))
+    defaults = "individual", "variable", "table"
+    names = [d if name is None else show(name) for name, d in zip(given, defaults, strict=True)]
+    rows, columns, title = distinct_names(names)
+    if [rows, columns, title] == names:
+        return tables
+    sheets = [sheet._replace(names=(rows, columns)) for sheet in tables.sheets]
+    return tables._replace(sheets=sheets, labels=tables.labels.renamed(title))
+
+
+def _read_each(tables: list[Any], labels: Labels, like: Array | None, min_rows: int) -> Tables:
     if not tables:
         raise ValueError("tables is empty. Give one matrix or data frame for each table.")
-    result = Tables([], Labels((len(tables),), (title,), (keys,)))
-    result.sheets.extend(read_sheet(table, result.where(k)) for k, table in enumerate(tables))
-    within_limit([sum(sheet.values.size for sheet in result.sheets)], "The tables", "Use fewer.")
-    return result
+    within_limit([sum(map(count_cells, tables))], "The tables", "Use fewer.")
+    result = Tables([], labels)
+    for k, table in enumerate(tables):
+        if getattr(table, "shape", ())[:1] == (1,) and table.shape[1:] and min_rows > 1:
+            raise ValueError(
+                f"There is only one row in {result.where(k)}, so nothing varies in it. If its "
+                "name is mistyped, correct that. Otherwise drop it."
+            )
+        sheet = read_sheet(table, result.where(k), like)
+        result.sheets.append(_facing(sheet, result.sheets[0]) if k else sheet)
+    return _with_distinct_names(result)
 
 
-def read_tables(tables: Any) -> Tables:
-    """From a sequence, a mapping, a pandas groupby, or an array whose last mode is the tables."""
-    title = "table"
-    if hasattr(tables, "ngroups"):
-        title, tables = tables.keys if isinstance(tables.keys, str) else title, _groups(tables)
-    if isinstance(tables, Mapping):
-        return _read_each(*_keys_and_tables(tables), title)
-    if isinstance(tables, list | tuple):
-        return _read_each(None, tables, title)
-    if getattr(tables, "ndim", None) != 3:
-        raise TypeError(
-            "tables must be a sequence or mapping of tables, a pandas groupby, or a three-way "
-            f"array whose last mode indexes the tables, not {type(tables).__name__} of shape "
-            f"{getattr(tables, 'shape', '?')}. For a Polars frame, use partition_by(as_dict=True)."
+def _read_cube(cube: Any, like: Array | None) -> Tables:
+    values, labels = read_array(cube, "tables")
+    fitting = [mode for mode in range(3) if same_labels(like, labels.given(mode))]
+    if fitting == [2]:
+        raise ValueError(
+            f"The variables are {labels.phrase(2)}, but the last mode must index the tables. "
+            "Transpose them as they were for the fit."
         )
-    values, labels = read_array(tables, "tables")
-    names = (labels.name(0), labels.name(1)) if labels.names else (None, None)
-    sheets = [
-        Sheet(values[..., k], labels.given(0), labels.given(1), names)
-        for k in range(values.shape[2])
-    ]
-    return Tables(sheets, labels.only(2) if labels.names else Labels((len(sheets),), (title,)))
+    first = sheet_of(values[..., 0], labels)
+    sheets = [first._replace(values=values[..., k]) for k in range(values.shape[2])]
+    return Tables(sheets, labels.only(2) if labels.names else Labels((len(sheets),), ("table",)))
+
+
+def read_tables(tables: Any, like: Array | None = None, min_rows: int = 2) -> Tables:
+    """From a sequence, mapping, grouping or MultiIndex, or an array whose last mode is the tables.
+
+    Columns among ``like``, a fit's variables, are measurements even if they look like IDs.
+    """
+    if isinstance(tables, list | tuple):
+        return _read_each(list(tables), Labels((len(tables),), ("table",), (None,)), like, min_rows)
+    if isinstance(tables, Mapping):
+        keys = list(tables)
+        groups: Groups | None = without_keys(
+            Groups(table_names(keys, "tables"), [*tables.values()])
+        )
+        if all(type(key) is tuple for key in keys):  # From Polars, in order of first appearance.
+            groups = in_natural_order(groups)  # type: ignore[arg-type]
+    else:
+        groups = split(tables)
+    if groups is not None:
+        groups = _named_groups(groups)
+        found = _read_each(groups.tables, _labels_of_groups(groups), like, min_rows)
+        return found._replace(consecutive=groups.consecutive)
+    if getattr(tables, "ndim", getattr(tables, "ndims", None)) != 3:
+        raise TypeError(
+            "tables must be a sequence or mapping of tables, a grouped frame, a frame with a "
+            "MultiIndex, or a three-way array whose last mode indexes the tables, not "
+            f"{type(tables).__name__} of shape {getattr(tables, 'shape', '?')}. Group a single "
+            "frame by the column that names its tables."
+        )
+    return _read_cube(tables, like)

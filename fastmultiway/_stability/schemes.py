@@ -6,8 +6,8 @@ import numpy as np
 
 from .._data import checks
 from .._data.checks import Array
-from .._data.labels import Labels, as_levels, match_key, mention, positions
-from .._data.notices import is_from
+from .._data.labels import Labels, match_key, mention
+from .._data.matching import per_row
 
 WEIGHTING = ("bootstrap", "bayesian", "pairs")
 REBUILDING = ("residual", "parametric")
@@ -23,28 +23,13 @@ def read_scheme(resampling: Any, n_resamples: Any) -> tuple[str, int]:
 
 def _codes(values: Any, rows: Labels, name: str) -> tuple[Array, list[Any]]:
     """Number the distinct labels in order of first appearance."""
-    wanted, where = rows.given(0), rows.names[0] if rows.names else "the resampled mode"
-    if not checks.is_sequence(values) or len(values) != rows.shape[0]:
-        found = f"has {len(values)}" if checks.is_sequence(values) else f"is {values!r}"
+    keys = list(map(match_key, per_row(values, rows, name)))
+    if None in keys:
         raise ValueError(
-            f"{name} needs a label for each of the {rows.shape[0]} rows of {where}, but {found}."
+            f"{name} has missing labels, for rows "
+            f"{mention(row for row, key in zip(rows.rows(0), keys, strict=True) if key is None)}. "
+            "Give every row one."
         )
-    labels = as_levels(values)
-    if labels.ndim != 1:
-        raise ValueError(f"{name} must be one-dimensional, but it has shape {labels.shape}.")
-    indexed = (
-        values.to_series() if is_from(values, "xarray", "DataArray") and values.indexes else values
-    )
-    if (
-        wanted is not None
-        and is_from(indexed, "pandas", "Series")
-        and set(indexed.index) == set(wanted)
-    ):
-        order = positions(wanted, as_levels(indexed.index), name)
-        labels = labels if order is None else labels[order]
-    keys = [match_key(label) for label in labels]
-    if any(key is None or str(key) in ("nan", "NaT", "<NA>") for key in keys):
-        raise ValueError(f"{name} has missing labels. Give every row one.")
     numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
     return np.array([numbers[key] for key in keys]), list(numbers)
 
