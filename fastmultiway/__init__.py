@@ -26,6 +26,8 @@ from ._stability.bounds import false_selection_bound
 from ._stability.jaccard import pairwise_jaccard
 from ._stability.metrics import SupportStability, support_stability
 from .anova import multiway_anova
+from .association import associate
+from .compositions import clr
 from .frames import from_long, from_tables
 from .products import fold, mode_product, multi_mode_product, unfold
 from .regression import elastic_net
@@ -50,6 +52,8 @@ __all__ = [
     "TuckerFit",
     "TuckerSimulation",
     "TuckerStability",
+    "associate",
+    "clr",
     "congruence",
     "elastic_net",
     "false_selection_bound",
