@@ -1,7 +1,7 @@
 """Figures. Each function takes a result and optional Matplotlib axes, and returns the axes.
 
-Labels are drawn as typed. Where they would overlap, some are left out, and enlarging the figure
-brings them back. Components and axes are numbered from 1, as in tables.
+A mode with numbers, dates or ordered categories for labels is drawn on its own axis, and a long one
+by its leading rows. Labels are drawn as typed. Components are numbered from 1, as in tables.
 """
 
 from .._data.notices import optional
@@ -9,8 +9,10 @@ from .._data.notices import optional
 optional("matplotlib")
 
 from ._choices import path, scree  # noqa: E402
-from ._models import biplot, core, diagnostics, loadings, shares  # noqa: E402
+from ._loadings import loadings  # noqa: E402
+from ._models import biplot, core, diagnostics, shares  # noqa: E402
 from ._overview import overview  # noqa: E402
+from ._scores import scores  # noqa: E402
 from ._stability import (  # noqa: E402
     frequencies,
     intervals,
@@ -20,7 +22,7 @@ from ._stability import (  # noqa: E402
     stable_shares,
     support_sizes,
 )
-from ._statis import compromise, interstructure, trajectories, weights  # noqa: E402
+from ._statis import compromise, individuals, interstructure, rv, trajectories, weights  # noqa: E402
 
 __all__ = [
     "biplot",
@@ -28,6 +30,7 @@ __all__ = [
     "core",
     "diagnostics",
     "frequencies",
+    "individuals",
     "interstructure",
     "intervals",
     "jaccard_histogram",
@@ -36,6 +39,8 @@ __all__ = [
     "loadings",
     "overview",
     "path",
+    "rv",
+    "scores",
     "scree",
     "shares",
     "stable_shares",

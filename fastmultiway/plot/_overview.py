@@ -1,26 +1,28 @@
-"""One page for any result."""
+"""One page for any result.
 
+The panels follow from what a result offers, so a new model needs no edit here. A result that wants
+others lists them in a method ``_panels()``, as pairs of a figure's name and its options.
+"""
+
+import importlib
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 from matplotlib import pyplot
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from .._data.checks import Array
-from .._data.results import Result
-from .._models.statis.fit import StatisFit
-from .._models.statis.path import SparseStatisPath
-from .._models.statis.stability_result import StatisStability
-from .._models.tucker.fit import TuckerFit
-from .._models.tucker.path import SparseTuckerPath
-from .._models.tucker.selection import RankSelection
-from .._models.tucker.stability_result import TuckerStability
+from .._data.labels import Mode
 from .._stability.metrics import SupportStability
-from ..simulation import TablesSimulation, TuckerSimulation
-from ._canvas import heat_map, held_by
+from .._views import factors_of, fit_in
+from ._canvas import heat_map
 from ._choices import path, scree
-from ._models import biplot, core, loadings, shares
+from ._loadings import loadings
+from ._models import biplot, core, shares
+from ._modes import ModeView, centred_modes, component_shares
+from ._scores import scores
 from ._stability import (
     frequencies,
     intervals,
@@ -31,10 +33,13 @@ from ._stability import (
     stable_shares,
     support_sizes,
 )
-from ._statis import compromise, interstructure, trajectories, weights
+from ._statis import compromise, individuals, rv, trajectories
 from ._text import caption
 
 Panel = Callable[..., Any]
+
+_PANEL_INCHES = 4.8
+_FEWEST_SAMPLES = 13  # For a cloud of scores. Fewer read better as a table of loadings.
 
 
 def _truth(title: str, cells: Array, across: str, _: Any, *, ax: Any) -> None:
@@ -42,60 +47,110 @@ def _truth(title: str, cells: Array, across: str, _: Any, *, ax: Any) -> None:
     caption(ax, across, "Row", title)
 
 
-def _simulation_panels(sim: TuckerSimulation | TablesSimulation) -> list[Panel]:
-    if isinstance(sim, TablesSimulation):
-        tables = [partial(_truth, f"Table {k}", sim.tables[k], "Variable") for k in range(2)]
+def _simulation_panels(sim: Any) -> list[Panel]:
+    if hasattr(sim, "tables"):
+        tables = [
+            partial(_truth, f"Table {k}", t, "Variable") for k, t in enumerate(sim.tables[:2])
+        ]
         return [partial(_truth, "True axes", sim.axes, "Axis"), *tables]
     panels = [partial(_truth, f"Factor {m}", f, "Component") for m, f in enumerate(sim.factors)]
     first = sim.x.reshape(*sim.x.shape[:2], -1)[..., 0]
     return [*panels, partial(_truth, "First slice of x", first, "Row of mode 1")]
 
 
-def _loading_panels(result: Any) -> list[Panel]:
-    fit = held_by(result, TuckerFit)
-    return [partial(loadings, mode=m) for m, f in enumerate(fit.reduced) if f is not None]
+def _sample_mode(result: Any) -> int:
+    """The mode that was resampled, or else centred across, or else the first."""
+    if hasattr(result, "loading_frequency"):
+        return getattr(result, "mode", 0)
+    return next(iter(centred_modes(fit_in(result))), 0)
 
 
-def _panels(result: Any) -> list[Panel]:
-    by_size = partial(path, by="size")
-    match result:
-        case TuckerFit():
-            modes = [m for m, f in enumerate(result.reduced) if f is not None]
-            last = partial(biplot, modes=modes[:2]) if len(modes) > 1 else partial(core, mode=-1)
-            return [*_loading_panels(result), shares, core, last]
-        case RankSelection():
-            return [scree, partial(scree, by="sse"), shares, *_loading_panels(result)]
-        case SparseTuckerPath():
-            return [path, by_size, shares, *_loading_panels(result)]
-        case TuckerStability():
-            at = mode_of(result, None)
-            panels: list[Panel] = [frequencies, stable_shares, support_sizes, jaccard_histogram]
-            if result.loadings[at] is not None:
-                last = partial(intervals if result.has_intervals(at) else loadings, mode=at)
-                panels += [loading_frequencies, last]
-            return panels
-        case StatisFit():
-            return [interstructure, weights, shares, compromise, trajectories, loadings]
-        case SparseStatisPath():
-            return [path, by_size, loadings]
-        case StatisStability():
-            return [
-                frequencies,
-                support_sizes,
-                jaccard_histogram,
-                loadings,
-                loading_frequencies,
-                intervals,
-            ]
-        case SupportStability():
-            return [frequencies, support_sizes, jaccard_histogram, jaccard_matrix]
-        case TuckerSimulation() | TablesSimulation():
-            return _simulation_panels(result)
-    raise TypeError(f"overview shows a result of fastmultiway, not a {type(result).__name__}.")
+def _reduced_views(result: Any) -> list[ModeView]:
+    factors = factors_of(fit_in(result))
+    return [ModeView.of(result, m) for m, factor in enumerate(factors) if factor is not None]
 
 
-def overview(result: Result) -> Any:
+def _mode_panels(result: Any, color: Any) -> list[Panel]:
+    """Scores for the samples, and loadings for every other mode that has components."""
+    if hasattr(fit_in(result), "rv"):
+        return [loadings, partial(individuals, color=color)]
+    panels: list[Panel] = []
+    for view in _reduced_views(result):
+        cloud = view.scale is None and len(view.loadings) >= _FEWEST_SAMPLES
+        if view.at == _sample_mode(result) and (cloud or color is not None):
+            panels.append(partial(scores, color=color, mode=view.at))
+        else:
+            panels.append(partial(loadings, mode=view.at))
+    return panels
+
+
+def _fit_panels(fit: Any, color: Any) -> list[Panel]:
+    if hasattr(fit, "rv"):
+        return [rv, scree, *_mode_panels(fit, color), compromise, trajectories]
+    panels = _mode_panels(fit, color) + [shares] * (component_shares(fit) is not None)
+    if hasattr(fit, "core"):
+        panels.append(core)
+        unordered = [view.at for view in _reduced_views(fit) if view.scale is None]
+        if len(unordered) > 1:
+            panels.append(partial(biplot, modes=unordered[:2]))
+        elif len(panels) < 3:
+            panels.append(partial(core, mode=-1))
+    return panels
+
+
+def _selection_panels(result: Any, at: int) -> list[Panel]:
+    """What resampling says of the rows that one mode selects."""
+    view = ModeView.of(result, at)
+    figures: list[Panel] = [loading_frequencies] * view.has_frequency
+    figures += [partial(frequencies, sort=view.scale is None), jaccard_histogram]
+    return [partial(figure, mode=at) for figure in figures]
+
+
+def _one_mode_panels(result: Any, mode: Mode, color: Any) -> list[Panel]:
+    view = ModeView.of(result, mode)
+    panels: list[Panel] = [partial(loadings, mode=view.at)]
+    if factors_of(view.fit)[view.at] is not None:
+        panels.append(partial(scores, color=color, mode=view.at))
+    if hasattr(result, "loading_frequency"):
+        last = partial(intervals, mode=view.at) if view.has_intervals else support_sizes
+        return [*panels, *_selection_panels(result, view.at), last]
+    if hasattr(view.fit, "core"):
+        return [*panels, partial(core, mode=view.at)]
+    return panels + [shares] * (component_shares(view.fit) is not None)
+
+
+def _panels(result: Any, mode: Mode | None, color: Any) -> list[Panel]:
+    if isinstance(result, SupportStability):
+        return [partial(frequencies, mode=mode), support_sizes, jaccard_histogram, jaccard_matrix]
+    if mode is not None:
+        return _one_mode_panels(result, mode, color)
+    if hasattr(result, "_panels"):
+        figures = importlib.import_module(str(__package__))
+        return [partial(getattr(figures, name), **options) for name, options in result._panels()]
+    if not hasattr(result, "labels") and (hasattr(result, "x") or hasattr(result, "tables")):
+        return _simulation_panels(result)
+    panels = _mode_panels(result, color)
+    if hasattr(result, "loading_frequency"):
+        panels += _selection_panels(result, mode_of(result, None))
+        filler = stable_shares if hasattr(result, "modes") else intervals
+        return panels + [filler] * (len(panels) == 5)
+    if hasattr(result, "candidates"):
+        return [scree, *panels]
+    if hasattr(result, "best_index"):
+        return [path, partial(path, by="size"), *panels]
+    return _fit_panels(fit_in(result), color)
+
+
+def overview(result: Any, *, mode: Mode | None = None, color: Any = None) -> Any:
     """The main figures of any result, on one Matplotlib figure, which it returns.
+
+    Parameters
+    ----------
+    result : any result
+    mode : int or str, optional
+        Show this mode in detail. The default is one panel for each mode that has components.
+    color : Series, array or name of a coordinate, optional
+        A covariate that colours the scores of ``mode``, or of the samples.
 
     Examples
     --------
@@ -104,11 +159,14 @@ def overview(result: Result) -> Any:
     >>> len(fm.plot.overview(fit).axes) >= 3
     True
     """
-    panels = _panels(result)
-    columns = 2 if len(panels) == 4 else 3
+    panels = _panels(result, mode, color)
+    columns = 2 if len(panels) == 4 else min(3, len(panels))
     rows = -(-len(panels) // columns)
-    figure = pyplot.figure(figsize=(4.6 * columns, 4.2 * rows), layout="constrained")
-    grid = figure.add_gridspec(rows, columns)
-    for at, panel in enumerate(panels):
-        panel(result, ax=figure.add_subplot(grid[divmod(at, columns)]))
+    size = _PANEL_INCHES * columns, _PANEL_INCHES * rows
+    figure = pyplot.figure(figsize=size, layout=ConstrainedLayoutEngine(w_pad=0.1, h_pad=0.1))
+    # Each panel has a layout of its own, so that its long names squeeze no other.
+    for panel, part in zip(
+        panels, figure.subfigures(rows, columns, squeeze=False).flat, strict=False
+    ):
+        panel(result, ax=part.add_subplot())
     return figure

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
+from matplotlib.collections import PathCollection
+from matplotlib.patheffects import withStroke
 from matplotlib.ticker import FuncFormatter, Locator
 
 from .._data.checks import Array
@@ -14,8 +16,12 @@ from .._data.labels import show
 
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 SMALL = 8
+LINE = 1.3 * SMALL  # Points from one name to the next.
+MARGIN = 1.4  # Inches that the title, legend and axis take from a panel.
 
-_LONGEST, _MOST_TICKS, _MOST_NAMES = 40, 80, 100
+_LONGEST, _MOST_TICKS = 40, 120
+_ALL_NAMED, _OUTERMOST = 40, 12  # More names than these hide the points.
+_FAR_ENOUGH = 0.3  # Of the cloud's radius, for two names not to compete.
 _SIDES = [(1, 1), (-1, 1), (1, -1), (-1, -1), (1, 0), (-1, 0), (0, 1), (0, -1)]
 
 
@@ -25,10 +31,25 @@ def text_of(label: Any) -> str:
 
 
 def caption(ax: Any, x: str, y: str, title: str = "") -> Any:
+    """Name the axes, and put the title above any legend. Call it last."""
     ax.set_xlabel(x, **LITERAL)
     ax.set_ylabel(y, **LITERAL)
-    ax.set_title(title, fontsize="medium", **LITERAL)
+    box = ax.get_legend()
+    pad = 6.0 + (box.get_window_extent().height * 72.0 / ax.figure.dpi if box else 0.0)
+    ax.set_title(title, fontsize="medium", pad=pad, **LITERAL)
+    ax.spines[["top", "right"]].set_visible(bool(ax.images))
+    ax.tick_params(labelsize=SMALL)
     return ax
+
+
+def inches(ax: Any) -> Array:
+    """About the width and height that the axes will have, once the figure is laid out."""
+    cell = ax.get_subplotspec()
+    if cell is None or ax.figure.get_layout_engine() is None:
+        return ax.bbox.size / ax.figure.dpi
+    rows, columns = cell.get_gridspec().get_geometry()
+    share = np.array([len(cell.colspan) / columns, len(cell.rowspan) / rows])
+    return np.maximum(ax.figure.bbox.size / ax.figure.dpi * share - MARGIN, 0.5)
 
 
 class _RoomyLocator(Locator):
@@ -51,7 +72,7 @@ def name_ticks(axis: Any, labels: Sequence[Any] | Array) -> None:
     longest = max(map(len, texts), default=0)
     across = axis.axis_name == "x"
     turned = across and longest > 2 and longest * len(texts) > 36
-    points = 0.7 * SMALL * longest + 4 if across and not turned else 1.3 * SMALL
+    points = 0.7 * SMALL * longest + 4 if across and not turned else LINE
     axis.set_major_locator(_RoomyLocator(len(texts), points))
     axis.set_major_formatter(
         FuncFormatter(lambda at, _: texts[round(at)] if 0 <= round(at) < len(texts) else "")
@@ -61,54 +82,93 @@ def name_ticks(axis: Any, labels: Sequence[Any] | Array) -> None:
         tick.label1.update(LITERAL)
 
 
+def _move(name: Any, side: tuple[int, int]) -> Any:
+    right, up = side
+    name.xyann = (4 if up else 6) * right, (3 if right else 6) * up
+    name.set(ha=("center", "left", "right")[right], va=("center", "bottom", "top")[up])
+    return name
+
+
 class _Placer(Artist):
-    """Just before names are drawn, moves each to a free side of its point, or hides it."""
+    """Just before names are drawn, moves each to a free side of its point, or hides it.
+
+    A name that is ``needed`` may cover points, but never another name.
+    """
 
     zorder = 0
 
-    def __init__(self, names: list[Any]) -> None:
+    def __init__(self, names: list[Any], needed: list[Any]) -> None:
         super().__init__()
-        self.names = names
+        self.names, self.needed = names, needed
         self.set_in_layout(False)
 
     def draw(self, renderer: Any) -> None:
         ax: Any = self.axes
-        legend = ax.get_legend()
-        taken = [legend.get_window_extent(renderer)] if legend else []
-        marks = np.vstack([np.asarray(group.get_offsets()) for group in ax.collections])
+        taken: list[Any] = []
+        dots = [group for group in ax.collections if isinstance(group, PathCollection)]
+        marks = np.vstack([np.asarray(group.get_offsets()) for group in dots])
         marks = ax.transData.transform(marks)
         for name in self.names:
             name.set_visible(True)
             outward = ax.transData.transform(name.xy) - np.median(marks, 0)
-            for right, up in sorted(_SIDES, key=lambda side: -outward @ side / math.hypot(*side)):
-                name.xyann = (4 if up else 6) * right, (3 if right else 6) * up
-                name.set(ha=("center", "left", "right")[right], va=("center", "bottom", "top")[up])
-                box = name.get_window_extent(renderer).padded(1.0)
-                covers = box.count_overlaps(taken) or box.padded(1.0).count_contains(marks)
-                if not covers and ax.bbox.count_contains(box.corners()) == 4:
-                    taken.append(box)
-                    break
-            else:
-                name.set_visible(False)
+            free = []
+            for side in sorted(_SIDES, key=lambda side: -outward @ side / math.hypot(*side)):
+                box = _move(name, side).get_window_extent(renderer).padded(1.0)
+                if not box.count_overlaps(taken) and ax.bbox.count_contains(box.corners()) == 4:
+                    free.append((box.padded(1.0).count_contains(marks), side, box))
+                    if not free[-1][0]:
+                        break
+            covered, side, box = min(free, key=lambda place: place[0], default=(1, side, box))
+            _move(name, side).set_visible(bool(free) and (not covered or name in self.needed))
+            taken += [box] * name.get_visible()
+
+
+def _outermost(points: Array, count: int) -> list[int]:
+    """Points far from the centre, and from those already taken, so that every side gets names."""
+    spread = points - points.sum(0) / max(len(points), 1)
+    spread /= np.abs(spread).max(0, initial=1e-300)
+    reach = np.linalg.norm(spread, axis=1)
+    apart, taken = np.full(len(points), _FAR_ENOUGH), []
+    for _ in range(count):
+        taken.append(int(np.argmax(reach * apart)))
+        apart = np.minimum(apart, np.linalg.norm(spread - spread[taken[-1]], axis=1))
+        reach[taken], apart[taken] = -1.0, 1.0
+    return taken
 
 
 def name_points(ax: Any, *groups: tuple[Array, Sequence[Any] | Array, str]) -> None:
     """Name the outermost points of each group of ``(points, labels, colour)``."""
+    style = {"textcoords": "offset points", "fontsize": SMALL, "in_layout": False, **LITERAL}
+    style["path_effects"] = [withStroke(linewidth=2.0, foreground="white")]
     queues = []
     for points, labels, colour in groups:
-        spread = points - points.sum(0) / max(len(points), 1)
-        spread /= np.abs(spread).max(0, initial=1e-300)
-        order = np.argsort(-np.square(spread).sum(1), kind="stable")
-        most = _MOST_NAMES if len(points) <= _MOST_NAMES else _MOST_NAMES // 4
-        queues.append([(text_of(labels[k]), points[k], colour) for k in order[:most]])
-    style = {"textcoords": "offset points", "fontsize": SMALL, "in_layout": False, **LITERAL}
-    turns = filter(None, itertools.chain(*itertools.zip_longest(*queues)))
-    names = [ax.annotate(text, at, (4, 3), color=colour, **style) for text, at, colour in turns]
-    ax.add_artist(_Placer(names))
+        order = _outermost(points, len(points) if len(points) <= _ALL_NAMED else _OUTERMOST)
+        queues.append(
+            [
+                ax.annotate(text_of(labels[k]), points[k], (4, 3), color=colour, **style)
+                for k in order
+            ]
+        )
+    names = list(filter(None, itertools.chain(*itertools.zip_longest(*queues))))
+    ax.add_artist(_Placer(names, queues[0] if len(groups[0][0]) <= _OUTERMOST else []))
 
 
-def legend(ax: Any, handles: Sequence[Any], labels: Iterable[Any]) -> None:
+def legend(ax: Any, handles: Sequence[Any], labels: Iterable[Any], title: str = "") -> None:
+    """Explain the marks above the axes, where the legend can hide none of them."""
+    texts = [text_of(label) for label in labels]
+    widths = np.array([0.55 * len(text) + 2.8 for text in texts]) * SMALL / 72.0
+    columns = len(texts)
+    while (
+        columns > 1 and sum(widths[k::columns].max() for k in range(columns)) > inches(ax)[0] + 0.3
+    ):
+        columns -= 1
+    by_column = np.argsort(np.arange(len(texts)) % columns, kind="stable")  # To read across.
+    handles, texts = [handles[k] for k in by_column], [texts[k] for k in by_column]
     # Matplotlib drops a label that starts with an underscore, so the text goes in afterwards.
-    box = ax.legend(handles, ["-"] * len(handles), fontsize=SMALL)
-    for text, label in zip(box.get_texts(), labels, strict=True):
-        text.set(text=text_of(label), **LITERAL)
+    box = ax.legend(
+        handles, ["-"] * len(texts), loc="lower center", bbox_to_anchor=(0.5, 1.0), ncols=columns,
+        title="-" if title else None, fontsize=SMALL, title_fontsize=SMALL, frameon=False,
+        borderaxespad=0.1, handlelength=1.4, handletextpad=0.4, columnspacing=1.0,
+    )  # fmt: skip
+    for text, label in zip([*box.get_texts(), box.get_title()], [*texts, title], strict=True):
+        text.set(text=label, **LITERAL)
