@@ -5,11 +5,11 @@ Class and field names are part of the format: renaming one needs a new version a
 """
 
 import dataclasses
-import datetime
-import decimal
 import json
 import os
 import uuid
+import zipfile
+import zoneinfo
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -17,16 +17,10 @@ from typing import Any
 import numpy as np
 
 from .checks import Array
-from .notices import is_from, optional
+from .spellings import READERS, spell
 
 FORMAT_VERSION = 2
 _MANIFEST = "fastmultiway"
-_CLOCKS: dict[str, Any] = {
-    "datetime": datetime.datetime,
-    "date": datetime.date,
-    "time": datetime.time,
-}
-
 
 Fields = dict[str, Any]
 Migration = Callable[[Fields], Fields]
@@ -65,6 +59,8 @@ def _encode(value: Any, arrays: dict[str, Array]) -> Any:
     def each(items: Any) -> list[Any]:
         return [_encode(item, arrays) for item in items]
 
+    if isinstance(value, np.str_):
+        return str(value)
     if isinstance(value, np.generic):
         return {"scalar": _encode(np.asarray(value), arrays)}
     if value is None or isinstance(value, bool | int | float | str):
@@ -84,17 +80,9 @@ def _encode(value: Any, arrays: dict[str, Array]) -> Any:
         return {"tuple": each(value)}
     if isinstance(value, Mapping):
         return {"dict": each(value.items())}
-    if is_from(value, "pandas", "Period"):
-        return {"period": [str(value), value.freqstr]}
-    if is_from(value, "pandas", "Interval"):
-        return {"interval": each((value.left, value.right, value.closed))}
-    if isinstance(value, datetime.timedelta):
-        return {"timedelta": [value.days, value.seconds, value.microseconds]}
-    if isinstance(value, decimal.Decimal):
-        return {"decimal": str(value)}
-    for tag, kind in _CLOCKS.items():
-        if isinstance(value, kind):
-            return {tag: value.isoformat()}
+    if (spelt := spell(value)) is not None:
+        tag, content = spelt
+        return {tag: content if isinstance(content, str) else each(content)}
     return str(value)  # Any other label is saved as it prints.
 
 
@@ -119,15 +107,7 @@ def _decode(node: Any, arrays: Mapping[str, Array], version: int) -> Any:
             return tuple(each(content))
         case "dict":
             return dict(each(content))
-        case "period":
-            return optional("pandas").Period(*content)
-        case "interval":
-            return optional("pandas").Interval(*each(content))
-        case "timedelta":
-            return datetime.timedelta(*content)
-        case "decimal":
-            return decimal.Decimal(content)
-    return _CLOCKS[tag].fromisoformat(content)
+    return READERS[tag](*each(content if isinstance(content, list) else [content]))
 
 
 def save(record: Record, path: str | os.PathLike[str]) -> None:
@@ -144,8 +124,13 @@ def save(record: Record, path: str | os.PathLike[str]) -> None:
         if target.exists():
             draft.chmod(target.stat().st_mode)
         os.replace(draft, target)
+    except OSError as error:
+        if error.filename is None:
+            raise
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None  # Not the draft's.
     finally:
-        draft.unlink(missing_ok=True)
+        if draft.exists():
+            draft.unlink()
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -177,10 +162,13 @@ def load(path: str | os.PathLike[str]) -> Any:
     with Path(path).expanduser().open("rb") as file:
         try:
             with np.load(file, allow_pickle=False) as arrays:
+                # NumPy reads only what a header asks for, and may never reach the checksum.
+                if damaged := arrays.zip.testzip():
+                    raise zipfile.BadZipFile(f"The checksum of {damaged} is wrong.")
                 manifest = json.loads(arrays[_MANIFEST].tobytes())
                 if manifest["version"] <= FORMAT_VERSION:
                     return _decode(manifest["result"], arrays, manifest["version"])
-        except ImportError:
+        except (ImportError, MemoryError, zoneinfo.ZoneInfoNotFoundError):
             raise
         except Exception as error:  # Zip, NumPy and JSON each fail in their own ways.
             raise ValueError(

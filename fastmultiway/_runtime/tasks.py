@@ -3,12 +3,13 @@
 import concurrent.futures as futures
 import contextlib
 import contextvars
+import functools
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from .threads import resolve_workers
+from .threads import holds_blas, resolve_workers, serial_blas
 
 Outcome = TypeVar("Outcome")
 
@@ -128,9 +129,16 @@ class Runner:
         return pool
 
 
+def _with_serial_blas(function: Callable[..., Outcome], *task: Any) -> Outcome:
+    with serial_blas():
+        return function(*task)
+
+
 def _submit(
     executor: futures.Executor, function: Callable[..., Outcome], tasks: Sequence[tuple[Any, ...]]
 ) -> Any:
+    if holds_blas():  # The caller's limit reaches neither another process nor, in MKL, a thread.
+        function = functools.partial(_with_serial_blas, function)
     pending: dict[futures.Future[Outcome], int] = {}
     try:
         for index, task in enumerate(tasks):

@@ -10,6 +10,7 @@ import itertools
 import multiprocessing
 import numbers
 import os
+import sys
 import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -92,39 +93,59 @@ def team(workers: int | None, worthwhile: bool) -> contextlib.AbstractContextMan
     return _lead_team(count) if worthwhile and count > 1 and not _Process.forked else _ALONE
 
 
+def _limits_one_thread(pool: Any) -> bool:
+    """Whether threadpoolctl sets this library's limit for the calling thread alone."""
+    on_openmp = pool.internal_api == "openblas" and pool.threading_layer == "openmp"
+    return pool.internal_api == "mkl" or (on_openmp and sys.platform != "win32")
+
+
 @functools.cache
-def _blas_pools() -> Any:
+def _blas_pools() -> tuple[list[Any], list[Any]]:
+    """The libraries with one limit for the process, and those with one for each thread."""
     import scipy.linalg  # noqa: F401  (The controller sees only libraries that are loaded.)
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController().select(user_api="blas").lib_controllers
+    pools = ThreadpoolController().select(user_api="blas").lib_controllers
+    own = list(filter(_limits_one_thread, pools))
+    return [pool for pool in pools if pool not in own], own
 
 
-def _set_blas_threads(counts: Iterable[int]) -> None:
-    for pool, count in zip(_blas_pools(), counts, strict=False):
+def _set_limits(pools: list[Any], counts: Iterable[int]) -> tuple[int, ...]:
+    """Returns the limits that they had. All are read first, since two may share an OpenMP."""
+    before = tuple(pool.get_num_threads() for pool in pools)
+    for pool, count in zip(pools, counts, strict=False):
         pool.set_num_threads(count)
-        # From version 3.8, threadpoolctl ignores other threads until the one that set a limit
-        # lets go. Any thread may be the last to leave `serial_blas`.
+        # threadpoolctl ignores other threads until the one that set OpenBLAS's limit lets go.
+        # Any thread may be the last to leave `serial_blas`.
         if hasattr(pool, "clear_controlling_thread"):
             pool.clear_controlling_thread()
+    return before
 
 
 @contextlib.contextmanager
 def serial_blas() -> Iterator[None]:
     """Hold BLAS to one thread, so that results do not depend on its thread count."""
+    me = threading.get_ident()
     with _Process.blas:
+        shared, own = _blas_pools()
         if not _Process.blas_users:
-            _Process.blas_threads = tuple(pool.get_num_threads() for pool in _blas_pools())
-            _set_blas_threads(itertools.repeat(1))
-        _Process.blas_users.append(threading.get_ident())
+            _Process.blas_threads = _set_limits(shared, itertools.repeat(1))
+        own_threads = _set_limits(own, itertools.repeat(1))
+        _Process.blas_users.append(me)
     try:
         yield
     finally:
         with _Process.blas:
-            _Process.blas_users.remove(threading.get_ident())
+            _Process.blas_users.remove(me)
+            _set_limits(own, own_threads)
             if not _Process.blas_users:
-                _set_blas_threads(_Process.blas_threads)
+                _set_limits(shared, _Process.blas_threads)
             _Process.blas.notify_all()
+
+
+def holds_blas() -> bool:
+    """Whether this thread is inside `serial_blas`."""
+    return threading.get_ident() in _Process.blas_users
 
 
 def _before_fork() -> None:
