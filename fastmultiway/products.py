@@ -10,6 +10,7 @@ from ._data import checks
 from ._data.arrays import as_floats, read_array
 from ._data.checks import Array
 from ._data.labels import Labels, Mode
+from ._data.matching import in_order
 from ._kernels.products import PARALLEL_CELLS
 from ._runtime.threads import team
 
@@ -76,24 +77,29 @@ def fold(matrix: Any, mode: int, shape: Any) -> Array:
 
 
 def _contraction(matrix: Any, labels: Labels, mode: int, transposed: bool, name: str) -> Array:
-    """A checked ``(old size, new size)`` matrix."""
-    values = as_floats(matrix, name)
-    size = labels.shape[mode]
-    if values.ndim != 2 or values.shape[0 if transposed else 1] != size:
+    """A checked ``(old size, new size)`` matrix, or a vector."""
+    axis, size = 0 if transposed else -1, labels.shape[mode]
+    plain = type(matrix) is np.ndarray
+    values = (
+        as_floats(matrix, name) if plain else in_order(matrix, labels.only(mode), name, axis % 2)[0]
+    )
+    if values.ndim not in (1, 2) or values.shape[axis] != size:
         wanted = f"({size}, new size)" if transposed else f"(new size, {size})"
         raise ValueError(
-            f"{name} has shape {values.shape}, but {labels.phrase(mode)} needs {wanted}."
+            f"{name} has shape {values.shape}, but {labels.phrase(mode)} needs {wanted}, or a "
+            f"vector of {size}."
         )
     return np.ascontiguousarray(values if transposed else values.T, np.float64)
 
 
 def mode_product(x: Any, matrix: Any, mode: Mode, *, workers: int | None = None) -> Array:
-    """Multiply every fibre along a mode by a matrix, without unfolding.
+    """Multiply every fibre along a mode by a matrix or a vector, without unfolding.
 
     Parameters
     ----------
     x : array-like of shape (I_1, ..., I_N)
-    matrix : array-like of shape (new size, I_mode)
+    matrix : array-like of shape (new size, I_mode), or (I_mode,)
+        A vector removes the mode. Labelled columns are matched to the mode's labels.
     mode : int or str
     workers : int, optional
 
@@ -111,10 +117,13 @@ def mode_product(x: Any, matrix: Any, mode: Mode, *, workers: int | None = None)
     values, labels = read_array(x, min_modes=1)
     mode = labels.mode(mode)
     factor = _contraction(matrix, labels, mode, False, "matrix")
-    cells = values.size // len(factor) * factor.shape[1]
+    cells = values.size // len(factor) * (factor.size // len(factor))
     checks.within_limit([cells], "The product", "Use a matrix with fewer rows.")
     with team(workers, max(cells, values.size) >= PARALLEL_CELLS) as parallel:
-        return contracted(values, factor, mode, parallel)
+        product = contracted(
+            values, factor[:, None] if factor.ndim == 1 else factor, mode, parallel
+        )
+    return product.squeeze(mode) if factor.ndim == 1 else product
 
 
 def multi_mode_product(
@@ -126,7 +135,8 @@ def multi_mode_product(
     ----------
     x : array-like of shape (I_1, ..., I_N)
     matrices : sequence or dict
-        One ``(new size, I_n)`` matrix for each mode. None leaves a mode as it is.
+        One ``(new size, I_n)`` matrix for each mode. None leaves a mode as it is, and a vector
+        removes it.
     skip : mode or sequence of modes, optional
         Modes to leave as they are.
     transpose : bool
@@ -152,10 +162,12 @@ def multi_mode_product(
         else _contraction(matrix, labels, m, transpose, f"matrices[{m}]")
         for m, matrix in enumerate(labels.per_mode(matrices, "matrices"))
     ]
+    removed = tuple(m for m, f in enumerate(factors) if f is not None and f.ndim == 1)
+    factors = [f if f is None or f.ndim == 2 else f[:, None] for f in factors]
     shape = [
         size if f is None else f.shape[1] for f, size in zip(factors, labels.shape, strict=True)
     ]
     checks.within_limit(shape, "The product", "Use smaller matrices.")
     with team(workers, max(math.prod(shape), values.size) >= PARALLEL_CELLS) as parallel:
         product = project_on(values, factors, parallel)
-    return np.array(values, np.float64) if product is values else product
+    return np.array(values, np.float64) if product is values else product.squeeze(removed)

@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 
 from ._data import checks
-from ._data.arrays import as_floats, as_matrix
+from ._data.arrays import as_matrix, read_labelled
 from ._data.checks import Array
+from ._data.keys import counts_from_zero
+from ._data.matching import order_by_label
 from ._data.notices import ConvergenceWarning, warn
 from ._kernels.elastic_net import BLOCK, is_gram, solve_in_parallel, solve_range
 from ._runtime.tasks import SLICE_WORK, slices
@@ -15,6 +17,20 @@ from ._runtime.threads import team
 _MIN_ROUNDS = 12
 _PASSES = 300.0  # Over the Gram matrix: a generous cost for a well-conditioned problem.
 _PARALLEL_WORK = 2e4  # Multiplications in one pass. Below this, threads cost more than they save.
+
+
+def _read_problem(gram: Any, rhs: Any) -> tuple[Array, Array]:
+    """With both axes of a labelled Gram matrix in the order of the right-hand side's variables."""
+    given, labels = read_labelled(rhs, "rhs", measured=False)
+    matrix, own = read_labelled(gram, "gram", measured=False)
+    if not own.names or matrix.ndim != 2 or not given.ndim:
+        return as_matrix(matrix, "gram"), given
+    last = given.ndim - 1
+    variables = own.only(1) if counts_from_zero(labels.rows(last)) else labels.only(last)
+    for axis in (0, 1):
+        order = order_by_label(variables.given(0), own.given(axis), "Compared with rhs, gram")
+        matrix = matrix if order is None else matrix.take(order, axis)
+    return as_matrix(matrix, "gram"), given
 
 
 def _solve(
@@ -48,6 +64,7 @@ def elastic_net(
     gram : array-like of shape (p, p)
         Symmetric and positive semi-definite.
     rhs : array-like of shape (n, p) or (p,)
+        Its labels, if it and ``gram`` have them, are matched, and give the result its order.
     l1, l2 : float
     workers : int, optional
 
@@ -62,7 +79,7 @@ def elastic_net(
     array([[1., 0.]])
     """
     l1, l2 = checks.real(l1, "l1"), checks.real(l2, "l2")
-    matrix, given = as_matrix(gram, "gram"), as_floats(rhs, "rhs")
+    matrix, given = _read_problem(gram, rhs)
     problems, size = as_matrix(given[None] if given.ndim == 1 else given, "rhs"), len(matrix)
     if matrix.shape != (size, size) or problems.shape[1] != size or not size:
         raise ValueError(

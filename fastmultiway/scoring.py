@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ._algebra.alignment import best_matching
 from ._algebra.tensors import contracted
-from ._data.arrays import as_matrix
-from ._data.checks import Array
-from ._kernels.rotation import best_matching
+from ._data.checks import MAX_SQUARE, Array, flag
+from ._data.matching import matched_cells, matched_pair
 from ._runtime.threads import serial_blas
 from ._stability.jaccard import as_booleans
 
@@ -23,10 +23,29 @@ class SupportScores(NamedTuple):
     false_negatives: int
 
 
-def _pooled(supports: Any, name: str) -> tuple[Array, list[tuple[int, ...]]]:
+def _parts(supports: Any) -> list[Any]:
     several = isinstance(supports, list | tuple) and len(supports) > 0 and np.ndim(supports[0]) > 0
-    parts = [as_booleans(part, name) for part in (supports if several else [supports])]
-    return np.concatenate([part.ravel() for part in parts]), [part.shape for part in parts]
+    return list(supports) if several else [supports]
+
+
+def _pooled(found: Any, truth: Any) -> tuple[Array, Array]:
+    """Every cell of both, in the same order."""
+    first, second = _parts(found), _parts(truth)
+    pairs = [
+        (a, b)
+        if type(a) is np.ndarray and type(b) is np.ndarray
+        else matched_cells(a, b, ("found", "truth"))
+        for a, b in zip(first, second, strict=False)
+    ]
+    if len(first) != len(second) or any(a.shape != b.shape for a, b in pairs):
+        raise ValueError(
+            f"found has shapes {list(map(np.shape, first))}, but truth has "
+            f"{list(map(np.shape, second))}. They must match."
+        )
+    return (
+        np.concatenate([as_booleans(a, "found").ravel() for a, _ in pairs]),
+        np.concatenate([as_booleans(b, "truth").ravel() for _, b in pairs]),
+    )
 
 
 def support_scores(found: Any, truth: Any) -> SupportScores:
@@ -36,6 +55,7 @@ def support_scores(found: Any, truth: Any) -> SupportScores:
     ----------
     found, truth : boolean array-like, or a sequence of them
         Of equal shapes. A sequence, such as ``fit.supports``, is pooled over its modes.
+        Labelled ones are matched by label.
 
     Returns
     -------
@@ -47,11 +67,7 @@ def support_scores(found: Any, truth: Any) -> SupportScores:
     >>> fm.support_scores([True, True, False], [True, False, False]).precision
     0.5
     """
-    (found, shapes), (truth, true_shapes) = _pooled(found, "found"), _pooled(truth, "truth")
-    if shapes != true_shapes:
-        raise ValueError(
-            f"found has shapes {shapes}, but truth has {true_shapes}. They must match."
-        )
+    found, truth = _pooled(found, truth)
     hits, n_found, n_true = (int(np.count_nonzero(s)) for s in (found & truth, found, truth))
     return SupportScores(
         hits / n_found if n_found else 1.0,
@@ -62,9 +78,8 @@ def support_scores(found: Any, truth: Any) -> SupportScores:
     )
 
 
-def _with_lengths(matrix: Any, name: str) -> tuple[Array, Array]:
+def _with_lengths(matrix: Array) -> tuple[Array, Array]:
     """A matrix whose squares are safe to take, and the lengths of its columns, with 1 for none."""
-    matrix = as_matrix(matrix, name)
     squares = np.einsum("ij,ij->j", matrix, matrix)
     if not all(1e-200 < value < 1e200 for value in squares.tolist()):
         matrix = matrix / np.maximum(np.abs(matrix).max(0, initial=0.0), 1e-300)
@@ -73,7 +88,7 @@ def _with_lengths(matrix: Any, name: str) -> tuple[Array, Array]:
 
 
 def _read_pair(a: Any, b: Any) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-    first, second = _with_lengths(a, "a"), _with_lengths(b, "b")
+    first, second = map(_with_lengths, matched_pair(a, b))
     if len(first[0]) != len(second[0]):
         raise ValueError(f"a has {len(first[0])} rows and b has {len(second[0])}. They must match.")
     return first, second
@@ -88,7 +103,7 @@ def subspace_distance(a: Any, b: Any) -> float:
     Parameters
     ----------
     a, b : array-like of shapes (I, R) and (I, S)
-        The columns need not be orthonormal.
+        The columns need not be orthonormal. Labelled rows are matched by label.
 
     Returns
     -------
@@ -115,6 +130,7 @@ def congruence(a: Any, b: Any, *, match: bool = True) -> Array:
     Parameters
     ----------
     a, b : array-like of shapes (I, R) and (I, S)
+        Labelled rows are matched by label.
     match : bool
         Pair the columns one to one, for the greatest total. Otherwise pair them in order.
 
@@ -131,7 +147,18 @@ def congruence(a: Any, b: Any, *, match: bool = True) -> Array:
     """
     (first, lengths), (second, others) = _read_pair(a, b)
     count = first.shape[1]
-    cosines = np.zeros((count, max(count, second.shape[1])))
+    if not flag(match, "match"):
+        paired = np.s_[: min(count, len(others))]
+        products = np.einsum("ir,ir->r", first[:, paired], second[:, paired])
+        found = np.minimum(np.abs(products) / lengths[paired] / others[paired], 1.0)
+        return np.append(found, np.zeros(count - len(found)))
+    shape = count, max(count, len(others))
+    if math.prod(shape) > MAX_SQUARE**2:
+        raise ValueError(
+            f"Matching would compare {math.prod(shape):,} pairs of columns, above the limit of "
+            f"{MAX_SQUARE**2:,}. Pass match=False, or transpose if the components are in rows."
+        )
+    cosines = np.zeros(shape)
     products = contracted(second, first, 0) / lengths[:, None] / others
     cosines[:, : len(others)] = np.minimum(np.abs(products), 1.0)
-    return cosines[np.arange(count), best_matching(cosines) if match else np.arange(count)]
+    return cosines[np.arange(count), best_matching(cosines)]

@@ -15,6 +15,8 @@ from distributed import Client, LocalCluster
 
 import fastmultiway as fm
 from asv_benchmarks.benchmarks.workloads import RANKS, SCHEMES, draw
+from fastmultiway._runtime import threads
+from fastmultiway._runtime.tasks import Runner
 from fastmultiway._runtime.threads import serial_blas
 
 from . import jobs
@@ -22,6 +24,8 @@ from .support import ROOT, assert_identical, linux_only, run_code
 
 X = draw("paper", 0, missing=0.02).x
 TABLES = fm.simulate_tables(n_variables=30, rng=0).tables
+
+pytestmark = pytest.mark.needs_jit
 
 
 def spread_work(**where):
@@ -131,11 +135,37 @@ def test_blas_is_held_and_restored_from_any_thread():
     before, first, second = counts(), serial_blas(), serial_blas()
     with ThreadPoolExecutor(1) as pool:
         pool.submit(first.__enter__).result()
-        assert counts() == {1}
+        assert pool.submit(counts).result() == {1}
         with second:
             pool.submit(first.__exit__, None, None, None).result()
             assert counts() == {1}
-        assert counts() == before
+        assert counts() == pool.submit(counts).result() == before
+
+
+class LimitOfEachThread(threading.local):
+    """Stands for MKL."""
+
+    count = 8
+
+    def get_num_threads(self):
+        return self.count
+
+    def set_num_threads(self, count):
+        self.count = count
+
+
+def test_a_limit_that_each_thread_keeps_reaches_workers_and_is_restored(monkeypatch):
+    library = LimitOfEachThread()
+    monkeypatch.setattr(threads, "_blas_pools", lambda: ([], [library]))
+    with serial_blas():
+        assert Runner(3).map(library.get_num_threads, [()] * 6) == [1] * 6
+    other = serial_blas()
+    with ThreadPoolExecutor(1) as pool:
+        with serial_blas():
+            pool.submit(other.__enter__).result()
+        assert (library.count, pool.submit(library.get_num_threads).result()) == (8, 1)
+        pool.submit(other.__exit__, None, None, None).result()
+        assert pool.submit(library.get_num_threads).result() == 8
 
 
 def test_the_callers_settings_are_left_alone():

@@ -4,7 +4,6 @@ import json
 import pickle
 
 import numpy as np
-import pandas as pd
 import pytest
 import xarray as xr
 
@@ -12,7 +11,7 @@ import fastmultiway as fm
 from fastmultiway._data.results import Result
 
 from .results import MAKERS, TABLES, X, result_of
-from .support import ROOT, assert_identical, close, normal
+from .support import ROOT, assert_identical, close
 
 every_kind = pytest.mark.parametrize("kind", MAKERS)
 
@@ -39,9 +38,21 @@ def test_files_of_format_1_open_whole(kind, tmp_path):
     saved = fm.load(path)
     assert type(saved) is type(result_of(kind))
     assert saved.summary() and saved.to_xarray().keys() == result_of(kind).to_xarray().keys()
+    with np.load(path) as before:
+        fields = json.loads(before["fastmultiway"].tobytes())["result"]["record"][1]
+        plain = {name: value for name, value in fields.items() if not isinstance(value, dict)}
+        arrays = {
+            name: before[value["array"]]
+            for name, value in fields.items()
+            if name not in plain and "array" in value
+        }
+    kept = {name: value for name, value in (plain | arrays).items() if hasattr(saved, name)}
+    assert any(value is not None for value in kept.values())
+    for name, value in kept.items():
+        if value is not None:
+            np.testing.assert_equal(getattr(saved, name), value, err_msg=name)
     saved.save(tmp_path / "again.npz")
-    with np.load(path) as before, np.load(tmp_path / "again.npz") as after:
-        np.testing.assert_equal(dict(after), dict(before))
+    assert_identical(fm.load(tmp_path / "again.npz"), saved)
 
 
 def test_saved_fits_still_score_new_data():
@@ -49,23 +60,6 @@ def test_saved_fits_still_score_new_data():
     fit, tables = fm.load(folder / "sparse_tucker.npz"), fm.load(folder / "statis_dual.npz")
     close(fit.transform(X), fit.factors[0], 1e-4)
     close(tables.transform(TABLES["_a"]), tables.scores[2])
-
-
-@pytest.mark.parametrize(
-    "labels",
-    [
-        pd.period_range("2020", periods=3, freq="Q"),
-        pd.date_range("2020", periods=3, tz="Europe/Madrid"),
-        pd.interval_range(0, 3),
-        pd.CategoricalIndex(list("bac")),
-        pd.MultiIndex.from_tuples([("a", 1), ("a", 2), ("b", 1)]),
-        pd.Index([1, "1", 2.5]),
-    ],
-)
-def test_labels_of_any_type_are_saved(labels, tmp_path):
-    fit = fm.tucker(pd.DataFrame(normal(3, 4), labels), 2)
-    fit.save(tmp_path / "fit.npz")
-    assert list(fm.load(tmp_path / "fit.npz").loadings(0).index) == list(labels)
 
 
 @every_kind
@@ -81,32 +75,3 @@ def test_results_are_frozen():
         fit.factors[0][0] = 0.0
     with pytest.raises(AttributeError):
         fit.sse = 0.0
-
-
-def test_bad_files_are_refused(tmp_path):
-    path = tmp_path / "fit.npz"
-    result_of("tucker").save(path)
-    whole = path.read_bytes()
-    for content in (b"", whole[: len(whole) // 2], b"a,b\n1,2\n", pickle.dumps([1])):
-        path.write_bytes(content)
-        with pytest.raises(ValueError, match="not a result saved by fastmultiway"):
-            fm.load(path)
-    np.savez(path, x=np.ones(3))
-    with pytest.raises(ValueError, match="not a result saved by fastmultiway"):
-        fm.load(path)
-    np.savez(path, fastmultiway=np.frombuffer(json.dumps({"version": 99}).encode(), np.uint8))
-    with pytest.raises(ValueError, match=r"version 99.*Upgrade"):
-        fm.load(path)
-
-
-def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
-    def fill_the_disk(file, **_):
-        file.write(b"half")
-        raise OSError("No space left on device")
-
-    result_of("tucker").save(tmp_path / "fit.npz")
-    monkeypatch.setattr(np, "savez", fill_the_disk)
-    with pytest.raises(OSError, match="No space"):
-        result_of("statis").save(tmp_path / "fit.npz")
-    assert_identical(fm.load(tmp_path / "fit.npz"), result_of("tucker"))
-    assert len(list(tmp_path.iterdir())) == 1

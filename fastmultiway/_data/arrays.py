@@ -37,10 +37,11 @@ def as_floats(x: Any, name: str) -> Array:
         within_limit([count_cells(x)], name, "Analyse a part of it.")
         if type(x).__module__.partition(".")[0] == "pyttb":
             x = x.data if is_from(x, "pyttb", "tensor") else x.double()
-        if is_from(x, "pandas", "DataFrame") and any(
-            t.kind == "O" or not isinstance(t, np.dtype) for t in x.dtypes
-        ):
-            x = x.to_numpy(object, na_value=np.nan)
+        if is_from(x, "pandas", "Series"):
+            plain = isinstance(x.dtype, np.dtype) and not x.dtype.hasobject
+            x = x.to_numpy() if plain else x.to_numpy(object, na_value=np.nan)
+        elif _is_labelled(x) and not is_from(x, "xarray", "DataArray"):
+            return read_labelled(x, name, measured=False)[0]
         nested_masks = isinstance(x, list | tuple) and any(map(np.ma.isMaskedArray, x))
         try:
             x = np.ma.asarray(x) if nested_masks else np.asanyarray(x)
@@ -116,7 +117,7 @@ def _stacked(x: Sequence[Any], name: str, **how: Any) -> tuple[Array, Labels]:
     parts = [read_labelled(part, f"{name}[{at}]", **how) for at, part in enumerate(x)]
     like = next(labels for _, labels in parts if labels.names)
     try:
-        cells = [_conform(*part, like, f"{name}[{at}]")[0] for at, part in enumerate(parts)]
+        cells = [conform(*part, like, f"{name}[{at}]")[0] for at, part in enumerate(parts)]
     except ValueError as error:
         raise ValueError(
             f"The parts of {name} do not match. {error} Or stack them with from_tables, whose "
@@ -142,7 +143,7 @@ def read_labelled(
     if is_from(x, "xarray", "DataArray"):
         return as_floats(x, name), _array_labels(x)
     rows, more = read_index(x.index)
-    values = as_floats(x.to_frame(), name)[:, 0]
+    values = as_floats(x, name)
     title = _FRAME_MODES[0] if x.index.name is None else x.index.name
     own = () if x.name is None else (Coordinate("", (), as_levels([trimmed(x.name)])),)
     return values, Labels(values.shape, distinct_names([title]), (rows,), more + own)
@@ -222,9 +223,10 @@ def _with_single_row(labels: Labels, like: Labels, free: int) -> Labels:
     return Labels.joined(parts)
 
 
-def _conform(
+def conform(
     values: Array, labels: Labels, like: Labels, name: str, free: int | None = None
 ) -> tuple[Array, Labels]:
+    """`read_like`, for cells that have been read."""
     count = len(like.shape)
     single = free is not None and values.ndim == count - 1
     if labels.names and (single or values.ndim == count):
@@ -259,7 +261,7 @@ def read_like(x: Any, like: Labels, name: str, free: int | None = None) -> tuple
     known = list(every_label(like)) if is_frame(x) or isinstance(x, list | tuple) else None
     values, labels = read_labelled(x, name, known)
     _check_modes(values, name, 1)
-    values, labels = _conform(values, labels, like, name, free)
+    values, labels = conform(values, labels, like, name, free)
     values = np.ascontiguousarray(values, np.float64)
     if not math.isfinite(sum_of_squares(values)):
         refuse_infinite(values, labels, name)

@@ -65,7 +65,7 @@ def naming(column: Any, header: Any, where: str) -> Naming | None:
     """How a column identifies the rows, or None if it measures them."""
     kind = naming_by_header(header)
     if is_numeric(column):
-        if kind is None:
+        if kind is None or not column.dtype.is_numeric():
             return None
         values = read_numbers(column, where, str)
         return _numbers_naming(values[~np.isnan(values)], kind, f"{where}, column {header!r}")

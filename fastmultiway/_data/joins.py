@@ -15,7 +15,8 @@ def _union(lists: Sequence[list[Any]]) -> list[Any]:
     """Every key. A new one goes before the known key that follows it in its own list."""
     merged = lists[0]
     for keys in lists[1:]:
-        known, waiting = set(merged), []
+        known = set(merged)
+        waiting: list[Any] = []
         before: dict[Any, list[Any]] = {}
         for key in keys:
             if key in known:

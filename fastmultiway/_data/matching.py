@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import as_matrix, every_label, modes_of_axes, read_labelled
+from .arrays import as_matrix, conform, every_label, modes_of_axes, read_labelled
 from .checks import Array, is_sequence
 from .columns import as_frame, as_pandas, is_frame, read_index
 from .identifiers import Naming, naming_by_header
@@ -17,7 +17,7 @@ from .wide import is_default
 _BY_POSITION = " To match by position instead, pass a NumPy array."
 
 
-def _order(wanted: Array | None, found: Array | None, where: str) -> Array | None:
+def order_by_label(wanted: Array | None, found: Array | None, where: str) -> Array | None:
     """As `positions`, but pandas' default numbers are labels only where both sides use them."""
     if wanted is None or found is None:
         return None
@@ -224,7 +224,7 @@ def read_broadcast(given: Any, labels: Labels, name: str) -> Array:
         modes = _broadcast_modes(own, labels, name)
         for axis, mode in enumerate(modes):
             where = f"In {name}, {labels.phrase(mode)}"
-            if (order := _order(labels.given(mode), own.given(axis), where)) is not None:
+            if (order := order_by_label(labels.given(mode), own.given(axis), where)) is not None:
                 values = values.take(order, axis)
         absent = [mode for mode in range(count) if mode not in modes]
         values = np.expand_dims(values.transpose(np.argsort(modes)), absent)
@@ -244,7 +244,7 @@ def in_order(given: Any, rows: Labels, name: str, axis: int = 0) -> tuple[Array,
     axis = min(axis, values.ndim - 1)
     if values.ndim == 2 and list(modes_of_axes(own, rows, [0])) == [1 - axis]:
         values, own = values.T, own.select([1, 0])
-    order = _order(rows.given(0), own.given(axis), f"Compared with {rows.title(0)}, {name}")
+    order = order_by_label(rows.given(0), own.given(axis), f"Compared with {rows.title(0)}, {name}")
     return (values, own) if order is None else (values.take(order, axis), own.take(axis, order))
 
 
@@ -253,14 +253,39 @@ def matrix_like(given: Any, rows: Labels, name: str, axis: int = 0) -> Array:
     return as_matrix(in_order(given, rows, name, axis)[0], name)
 
 
+def _without_default_numbers(labels: Labels, other: Labels) -> Labels:
+    """Rows numbered from zero are labels only if the other side has the same numbers."""
+    modes = range(len(labels.shape))
+    others = [other.given(m) for m in range(len(other.shape))]
+    levels = (
+        None
+        if counts_from_zero(labels.rows(m))
+        and not any(same_labels(labels.given(m), o) for o in others)
+        else labels.given(m)
+        for m in modes
+    )
+    return Labels(labels.shape, labels.names, tuple(levels))
+
+
 def matched_pair(a: Any, b: Any, names: tuple[str, str] = ("a", "b")) -> tuple[Array, Array]:
     """Two finite matrices, with the rows of the second in the order of the first's."""
     values, labels = read_labelled(a, names[0], measured=False)
     first = as_matrix(values, names[0])
     if labels.names is None:
-        return first, as_matrix(read_labelled(b, names[1], measured=False)[0], names[1])
-    if is_from(a, "pandas", "DataFrame") and is_default(a.index):
-        other = read_labelled(b, names[1], measured=False)[1]
-        if counts_from_zero(labels.rows(0)) and not same_labels(labels.given(0), other.given(0)):
-            labels = Labels(labels.shape)
-    return first, matrix_like(b, labels.only(0), names[1])
+        return first, as_matrix(b, names[1])
+    other = read_labelled(b, names[1], measured=False)[1]
+    rows = _without_default_numbers(labels.only(0), other.only(0) if other.shape else other)
+    return first, matrix_like(b, rows, names[1])
+
+
+def matched_cells(a: Any, b: Any, names: tuple[str, str]) -> tuple[Array, Array]:
+    """Two arrays, with the cells of the second in the order of the first's if both have labels."""
+    first, labels = read_labelled(a, names[0], measured=False)
+    second, other = read_labelled(b, names[1], measured=False)
+    if labels.names and other.names and first.ndim == second.ndim:
+        like, other = (
+            _without_default_numbers(labels, other),
+            _without_default_numbers(other, labels),
+        )
+        second = conform(second, other, like, names[1])[0]
+    return first, second

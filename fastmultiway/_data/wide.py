@@ -192,7 +192,7 @@ def _read_columns(sheet: Sheet, source: _Source, known: set[Any], where: str) ->
 def _without_blank_rows(sheet: Sheet) -> Sheet:
     if sheet.rows is None or not np.isnan(sheet.values[:, :1]).any():
         return sheet
-    blank = np.isnan(sheet.values).all(1)
+    blank = np.asarray(np.isnan(sheet.values).all(1))
     keys = map(match_key, sheet.rows[blank])
     blank[blank] = [key is None or (type(key) is tuple and set(key) == {None}) for key in keys]
     if not blank.any():

@@ -17,7 +17,8 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core.compiler_lock import global_compiler_lock
+
+from .._compiler.target import COMPILER_LOCK
 
 _FORKED_WITHOUT_EXEC = 0x40  # A flag in the ninth field of Linux's /proc/self/stat.
 
@@ -53,7 +54,7 @@ def resolve_workers(workers: int | None) -> int:
 
 @functools.cache
 def start_layer() -> None:
-    with global_compiler_lock:
+    with COMPILER_LOCK:
         unset = multiprocessing.get_start_method(allow_none=True) is None
         numba.get_num_threads()
         if unset:  # Numba fixes the start method as a side effect. Leave the choice open.
@@ -155,11 +156,11 @@ def _before_fork() -> None:
     me = threading.get_ident()
     if me not in _Process.blas_users:
         _Process.blas.wait_for(lambda: not _Process.blas_users)
-    global_compiler_lock.acquire()
+    COMPILER_LOCK.acquire()
 
 
 def _after_fork() -> None:
-    global_compiler_lock.release()
+    COMPILER_LOCK.release()
     _Process.blas.release()
 
 
