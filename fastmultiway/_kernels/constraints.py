@@ -32,7 +32,7 @@ class Penalty(NamedTuple):
     standardized: bool  # Whether pulls are first divided by the root of their curvature.
     concavity: float  # 1/γ. Loadings beyond γ thresholds are not shrunk.
     l2: float
-    count: int  # If positive, each column's threshold is the one that keeps this many loadings.
+    n_nonzero: int  # If positive, each column's threshold is the one that keeps this many.
 
 
 @routine
@@ -67,7 +67,7 @@ def shrink_columns(problems: RowProblems, penalty: Penalty, constraint: int, out
                 pulls[i] = 0.0
             elif penalty.standardized:
                 pulls[i] /= math.sqrt(curvatures[i])
-        shared = cutoff(pulls, penalty.count) if penalty.count > 0 else 0.0
+        shared = cutoff(pulls, penalty.n_nonzero) if penalty.n_nonzero > 0 else 0.0
         for i in range(rows):
             value = _shrunk(pulls[i], max(shared, penalty.thresholds[i]), penalty.concavity)
             if value != 0.0:

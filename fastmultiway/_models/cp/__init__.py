@@ -1,0 +1,1 @@
+"""The CP model, also called PARAFAC: dense, constrained and sparse."""

@@ -1,0 +1,192 @@
+"""The search for the best CP fit: many starts on a small core, and the rivals on the data."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._algebra.components import cells_of
+from ..._data.arrays import sum_of_squares
+from ..._data.checks import Array
+from ..._kernels.constraints import FIXED, FREE, NONNEGATIVE
+from ..._kernels.linalg import eigh
+from .components import DEGENERATE, grams_of, least_congruence, toward_constraints
+from .compression import Compressed, compress
+from .kernels.descent import DIVERGING, ROUNDING
+from .problem import COLD, WARM, Run, Task
+
+_SPARE = 2  # Columns beyond the rank in the first core. A wider search doubles the whole.
+_SEARCH_TOL, _SEARCH_ITER = 1e-8, 400  # Enough to tell optima apart.
+_SAME, _SAME_IF_DIVERGING = 1e-6, 1e-4  # Objectives within this share are one optimum.
+# A fit is clear if its weakest direction is this many times the structure that it leaves. A better
+# fit would have to lie next to it, so a few more starts are enough.
+_CLEAR, _CLEAR_STARTS = 10.0, 4
+_UNANIMOUS_STARTS, _MOST_STARTS = 24, 64  # An optimum that one start in ten finds is rarely missed.
+_BUDGET = 4e10  # Multiplications for extra starts, or for finishing rivals: a second or so.
+_LEAST_RIVALS = 2  # They are finished whatever it costs.
+_REVIVALS = 3
+_NEARLY_COMPLETE = (
+    0.9  # With a lower mean weight, filled gaps would favour the fit that filled them.
+)
+
+
+class Search(NamedTuple):
+    """One problem, and how hard to try."""
+
+    values: Array
+    weights: Array | None
+    task: Task
+    rank: int
+    constraints: tuple[int, ...]
+    fixed: dict[int, Array]
+    tol: float
+    max_iter: int
+    random: np.random.Generator
+    parallel: bool
+
+    def _draw(self, shape: Sequence[int], constraints: Sequence[int]) -> list[Array]:
+        """Random factors. Positive ones are flat or peaked, which lead to different optima."""
+        power = 1 + 2 * int(self.random.integers(3)) if any(constraints) else 1
+        factors = []
+        for mode, (size, constraint) in enumerate(zip(shape, constraints, strict=True)):
+            if constraint & FIXED:
+                factors.append(self.fixed[mode])
+            elif constraint == FREE:
+                factors.append(self.random.standard_normal((size, self.rank)))
+            else:
+                factors.append(self.random.random((size, self.rank)) ** power)
+        return factors
+
+    def _descend(self, task: Task, start: Sequence[Array], warm: bool, final: bool) -> Run:
+        """A component that a constraint has set to zero cannot return, so it is drawn again."""
+        limits = (self.tol, self.max_iter)
+        if not final:
+            limits = max(self.tol, _SEARCH_TOL), min(self.max_iter, _SEARCH_ITER)
+        run = task.descend(start, WARM if warm else COLD, *limits)
+        for _ in range(_REVIVALS if any(task.constraints) else 0):
+            alive = np.all([factor.any(0) for factor in run.factors], 0)
+            if alive.all():
+                break
+            fresh = self._draw(task.shape, task.constraints)
+            start = [np.where(alive, old, new) for old, new in zip(run.factors, fresh, strict=True)]
+            again = task.descend(start, COLD, *limits)
+            run = again if again.objective < run.objective else run
+        return run
+
+    def _from_random(self, task: Task) -> Run:
+        return self._descend(task, self._draw(task.shape, task.constraints), False, False)
+
+    def finish(self, start: Sequence[Array]) -> Run:
+        """Converge on the data, from factors that are near an optimum."""
+        return self._descend(self.task, start, True, True)
+
+    def _compress(self, cells: Array, width: int) -> Compressed:
+        total = self.task.problem.total if cells is self.values else sum_of_squares(cells)
+        return compress(cells, total, width, self.random, self.parallel)
+
+    def _first_core(self) -> Compressed:
+        if self.weights is None:
+            return self._compress(self.values, self.rank + _SPARE)
+        return self._compress(
+            self.values * (self.weights / self.weights.mean()), self.rank + _SPARE
+        )
+
+    def _first_start(self, small: Compressed) -> Run:
+        """On the core, with no constraint where that is a good guide: it has fewer traps."""
+        if not self.fixed:
+            run = self._from_random(small.task([FREE] * len(self.constraints)))
+            if not any(self.constraints):
+                return run
+            if least_congruence(grams_of(run.factors)) > DEGENERATE:
+                factors = toward_constraints(small.expand(run.factors), self.constraints)
+                pairs = zip(factors, self.constraints, strict=True)
+                return run._replace(
+                    factors=[np.maximum(f, 0.0) if c & NONNEGATIVE else f for f, c in pairs]
+                )
+        return self._from_random(small.task(self.constraints))
+
+    def _is_clear(self, small: Compressed, first: Run, best: Run) -> bool:
+        grams = grams_of(best.factors)
+        if least_congruence(grams) < DEGENERATE:
+            return False
+        if self.weights is None:  # What lies outside the core is weaker than what lies in it.
+            left = max(best.objective, first.objective) - small.total + sum_of_squares(small.core)
+        else:
+            left = best.objective * self.weights.max() / self.weights.mean() ** 2
+        weakest = []
+        for mode, gram in enumerate(grams):
+            # The least eigenvalue of the unfolded model's Gram matrix.
+            values, vectors = eigh(gram)
+            root = vectors * np.sqrt(np.maximum(values, 0.0))
+            weakest.append(eigh(root.T @ np.delete(grams, mode, 0).prod(0) @ root)[0][-1])
+        return bool(sorted(weakest)[-2] > _CLEAR * left + ROUNDING * small.total)
+
+    def _wider_core(self, best: Run) -> Compressed | None:
+        """None if the starts must run on the data themselves."""
+        cells, width = self.values, 2 * (self.rank + _SPARE)
+        if self.weights is not None:
+            shares = self.weights / self.weights.max()
+            if shares.mean() < _NEARLY_COMPLETE or self.task.problem.ridge:
+                return None
+            model = np.clip(cells_of(best.factors), cells.min(), cells.max())
+            cells = model + shares * (cells - model)
+        return self._compress(cells, width)
+
+    def _same(self, a: Run, b: Run) -> bool:
+        share = _SAME_IF_DIVERGING if DIVERGING in (a.state, b.state) else _SAME
+        slack = max(share, 10.0 * self.tol) * a.objective
+        return abs(a.objective - b.objective) <= slack + 100.0 * ROUNDING * self.task.problem.total
+
+    def _optima(self, task: Task, count: int, adaptive: bool) -> list[list[Run]]:
+        """The ends of random starts, grouped by optimum, with the best first."""
+        groups: list[list[Run]] = []
+        spent = 0.0
+        for done in range(1, count + 1):
+            run = self._from_random(task)
+            spent += run.n_iter * task.cost(self.rank)
+            for group in groups:
+                if self._same(group[0], run):
+                    group.append(run)
+                    break
+            else:
+                groups.append([run])
+            unanimous = done >= _UNANIMOUS_STARTS and len(groups) == 1 and run.state != DIVERGING
+            if adaptive and (unanimous or (spent > _BUDGET and done >= _CLEAR_STARTS)):
+                break
+        return sorted(groups, key=lambda group: group[0].objective)
+
+    def best(self, n_starts: int | None, init: Sequence[Array] | None) -> tuple[Run, int, int]:
+        """The best run, how many starts reached it, and how many there were.
+
+        ``init`` is the first start. An empty one asks for a random start on the data.
+        """
+        small, clear = None, False
+        if init is None:
+            small = self._first_core()
+            first = self._first_start(small)
+            best = self.finish(small.expand(first.factors))
+            clear = n_starts != 1 and self._is_clear(small, first, best)
+        else:
+            start = init or self._draw(self.task.shape, self.constraints)
+            best = self._descend(self.task, start, False, True)
+        if n_starts == 1:
+            return best, 1, 1
+        small = small if clear else self._wider_core(best)
+        count = (n_starts or (_CLEAR_STARTS if clear else _MOST_STARTS)) - 1
+        task = self.task if small is None else small.task(self.constraints)
+        groups = self._optima(task, count, n_starts is None)
+        finished, margin, spent = [(best, 1)], 0.0, 0.0
+        for place, group in enumerate(groups):
+            behind = group[0].objective - groups[0][0].objective
+            if behind > margin or (spent > _BUDGET and place >= _LEAST_RIVALS):
+                break
+            run = self.finish(group[0].factors if small is None else small.expand(group[0].factors))
+            finished.append((run, len(group)))
+            spent += run.n_iter * self.task.cost(self.rank)
+            # A rival can overtake only by what the core hid, which is what finishing gains.
+            margin = max(
+                margin, 3.0 * abs(group[0].objective - run.objective), 1e-3 * run.objective
+            )
+            best = run if run.objective < best.objective else best
+        agreeing = sum(size for run, size in finished if self._same(best, run))
+        return best, agreeing, 1 + sum(map(len, groups))
