@@ -5,6 +5,8 @@ from typing import Any
 
 from ._data.notices import ConvergenceWarning, DegeneracyWarning
 from ._data.storage import load
+from ._models.parafac2.dense import parafac2
+from ._models.parafac2.fit import Parafac2Fit
 from ._models.statis.dense import statis, statis_dual
 from ._models.statis.fit import SparseStatisFit, StatisFit
 from ._models.statis.path import SparseStatisPath, sparse_statis_dual_path
@@ -32,13 +34,23 @@ from .frames import from_long, from_tables
 from .products import fold, mode_product, multi_mode_product, unfold
 from .regression import elastic_net
 from .scoring import SupportScores, congruence, subspace_distance, support_scores
-from .simulation import TablesSimulation, TuckerSimulation, simulate_tables, simulate_tucker
+from .similarity import factor_match
+from .simulation import (
+    CPSimulation,
+    TablesSimulation,
+    TuckerSimulation,
+    simulate_cp,
+    simulate_tables,
+    simulate_tucker,
+)
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "CPSimulation",
     "ConvergenceWarning",
     "DegeneracyWarning",
+    "Parafac2Fit",
     "RankSelection",
     "SparseStatisFit",
     "SparseStatisPath",
@@ -56,6 +68,7 @@ __all__ = [
     "clr",
     "congruence",
     "elastic_net",
+    "factor_match",
     "false_selection_bound",
     "fold",
     "from_long",
@@ -67,9 +80,11 @@ __all__ = [
     "multi_mode_product",
     "multiway_anova",
     "pairwise_jaccard",
+    "parafac2",
     "pick_ranks",
     "precompile",
     "select_ranks",
+    "simulate_cp",
     "simulate_tables",
     "simulate_tucker",
     "sparse_statis_dual",

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ._algebra.components import MAX_COMPONENTS, cells_of
 from ._algebra.tensors import contracted, expand
 from ._data import checks
 from ._data.checks import Array, Seed
@@ -32,19 +33,48 @@ class TuckerSimulation(Result):
         return f"shape={self.x.shape}, ranks={self.core.shape}"
 
     def _report(self) -> Report:
-        facts = {
-            "Shape": str(self.x.shape),
-            "Ranks": str(self.core.shape),
-            "Active rows": str(tuple(int(support.sum()) for support in self.supports)),
-        }
-        return Report("Simulated Tucker data", facts)
+        return _describe("Simulated Tucker data", self, {"Ranks": str(self.core.shape)})
 
     def _dataset(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        coords = Labels(self.x.shape).coords()
-        variables = {"x": (list(coords), self.x), "signal": (list(coords), self.signal)}
-        for name, support in zip(coords, self.supports, strict=True):
-            variables[f"{name}_support"] = [name], support
-        return variables, coords
+        return _cells_and_supports(self)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CPSimulation(Result):
+    """A simulated tensor ``x``, with its ``signal``, ``weights``, ``factors`` and ``supports``."""
+
+    x: Array
+    signal: Array
+    weights: Array
+    factors: tuple[Array, ...]
+    supports: tuple[Array, ...]
+
+    def __post_init__(self) -> None:
+        """Simulated data are the caller's to change."""
+
+    def _brief(self) -> str:
+        return f"shape={self.x.shape}, rank={len(self.weights)}"
+
+    def _report(self) -> Report:
+        return _describe("Simulated CP data", self, {"Rank": str(len(self.weights))})
+
+    def _dataset(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        return _cells_and_supports(self)
+
+
+def _describe(title: str, data: TuckerSimulation | CPSimulation, ranks: dict[str, str]) -> Report:
+    active = tuple(int(support.sum()) for support in data.supports)
+    return Report(title, {"Shape": str(data.x.shape), **ranks, "Active rows": str(active)})
+
+
+def _cells_and_supports(
+    data: TuckerSimulation | CPSimulation,
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    coords = Labels(data.x.shape).coords()
+    variables = {"x": (list(coords), data.x), "signal": (list(coords), data.signal)}
+    for name, support in zip(coords, data.supports, strict=True):
+        variables[f"{name}_support"] = [name], support
+    return variables, coords
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -94,6 +124,19 @@ def _sizes(values: Any, name: str, least: int) -> tuple[int, ...]:
     return tuple(checks.whole(size, f"Each size in {name}", least) for size in values)
 
 
+def _draw_support(
+    size: int, share: Any, mode: int, least: int, rng: "np.random.Generator"
+) -> Array:
+    count = round(checks.real(share, "active", 1.0, positive=True) * size)
+    if count < least:
+        raise ValueError(
+            f"active leaves {count} rows in mode {mode}, fewer than its rank, {least}. Raise it."
+        )
+    support = np.zeros(size, bool)
+    support[rng.permutation(size)[:count]] = True
+    return support
+
+
 def simulate_tucker(
     shape: Any,
     ranks: Any,
@@ -140,20 +183,89 @@ def simulate_tucker(
     for mode, share in enumerate(labels.per_mode(active, "active", 1.0)):
         size, rank = labels.shape[mode], ranks[mode]
         checks.within_limit((size, rank), "A factor", "Choose a lower rank.")
-        count = round(checks.real(share, "active", 1.0, positive=True) * size)
-        if count < rank:
-            raise ValueError(
-                f"active leaves {count} rows in mode {mode}, fewer than its rank, {rank}. Raise it."
-            )
-        support = np.zeros(size, bool)
-        support[random.permutation(size)[:count]] = True
-        factor, rows = np.zeros((size, rank)), random.standard_normal((count, rank))
+        support = _draw_support(size, share, mode, rank, random)
+        factor, rows = np.zeros((size, rank)), random.standard_normal((support.sum(), rank))
         factor[support] = orthonormalize(rows) if checks.flag(orthonormal, "orthonormal") else rows
         factors.append(factor)
         supports.append(support)
     signal = expand(core, factors)
     x = _noisy(signal, noise_sd, missing, random)
     return TuckerSimulation(x, signal, core, tuple(factors), tuple(supports))
+
+
+def _columns_at(cosine: float, count: int, rank: int, rng: "np.random.Generator") -> Array:
+    """Unit columns, each pair of which has this cosine. Too short ones have it only roughly."""
+    columns = rng.standard_normal((count, rank))
+    columns = orthonormalize(columns) if count >= rank else columns
+    # The symmetric square root of a matrix with 1 on its diagonal and the cosine elsewhere.
+    along, across = math.sqrt(1.0 + (rank - 1) * cosine), math.sqrt(1.0 - cosine)
+    return across * columns + (along - across) * columns.mean(1, keepdims=True)
+
+
+def simulate_cp(
+    shape: Any,
+    rank: int,
+    *,
+    congruence: Any = 0.0,
+    active: Any = 1.0,
+    nonnegative: bool = False,
+    noise_sd: float = math.sqrt(0.5),
+    missing: float = 0.0,
+    rng: Seed = None,
+) -> CPSimulation:
+    """Draw a CP model whose components are equally large and equally alike, and add noise.
+
+    Each component has a mean square of 1 over the active cells.
+
+    Parameters
+    ----------
+    shape : sequence of int
+        Three or more sizes.
+    rank : int
+    congruence : float, sequence or dict
+        The cosine between any two columns of a factor, from 0 to below 1. It is exact in a mode
+        with at least ``rank`` active rows.
+    active : float, sequence or dict
+        The share of each mode's rows that are not zero.
+    nonnegative : bool
+        Take the loadings' absolute values, which raises their congruence.
+    noise_sd : float
+    missing : float
+        The chance that a cell is NaN.
+    rng : int, Generator or None
+
+    Returns
+    -------
+    CPSimulation
+        Its factors have unit columns, so ``(weights, list(factors))`` is a TensorLy CP tensor.
+
+    Examples
+    --------
+    >>> import fastmultiway as fm
+    >>> first = fm.simulate_cp((20, 15, 10), 3, congruence=0.5, rng=0).factors[0]
+    >>> round(float(first[:, 0] @ first[:, 1]), 6)
+    0.5
+    """
+    labels = Labels(_sizes(shape, "shape", 1))
+    checks.whole(len(labels.shape), "The number of modes", 3, checks.MAX_MODES)
+    rank = checks.whole(rank, "rank", 1, MAX_COMPONENTS)
+    checks.within_limit(labels.shape, "The tensor", "Choose a smaller shape.")
+    longest = max(labels.shape)
+    rows = max(longest, math.prod(labels.shape) // longest)
+    checks.within_limit((rows, rank), "The components", "Choose a lower rank.")
+    nonnegative, random = checks.flag(nonnegative, "nonnegative"), checks.generator(rng)
+    shares, factors, supports = labels.per_mode(active, "active", 1.0), [], []
+    for mode, cosine in enumerate(labels.per_mode(congruence, "congruence", 0.0)):
+        if checks.real(cosine, "congruence", 1.0) == 1.0:
+            raise ValueError("congruence must be below 1, or all components would be the same.")
+        supports.append(_draw_support(labels.shape[mode], shares[mode], mode, 1, random))
+        factor = np.zeros((labels.shape[mode], rank))
+        factor[supports[-1]] = _columns_at(cosine, supports[-1].sum(), rank, random)
+        factors.append((np.abs(factor) if nonnegative else factor) / np.linalg.norm(factor, axis=0))
+    weights = np.full(rank, math.sqrt(math.prod(int(support.sum()) for support in supports)))
+    signal = cells_of([factors[0] * weights, *factors[1:]])
+    x = _noisy(signal, noise_sd, missing, random)
+    return CPSimulation(x, signal, weights, tuple(factors), tuple(supports))
 
 
 def simulate_tables(
