@@ -1,4 +1,4 @@
-"""Dense beside sparse STATIS-dual loadings, for 13 measurements on wines of three cultivars.
+"""Which of 13 measurements on wines rise and fall together, in each of three cultivars?
 
 The data are those of Forina et al., from the UCI repository, and ship with scikit-learn.
 """
@@ -12,9 +12,10 @@ tables = load_wine(as_frame=True).frame.rename(columns={"target": "cultivar"}).g
 
 dense = fm.statis_dual(tables, 3)
 print(dense.summary())
+print(f"\nP-values of the RV coefficients\n{dense.rv_test(rng=0)}")
 
-path = fm.sparse_statis_dual_path(tables, 3)
-print(f"\n{path.summary()}\n\n{path.best.summary()}\n")
+result = fm.statis_dual_stability(tables, 3, rng=0)
+print(f"\n{result.fit.summary()}\n\n{result.summary()}\n")
 
-both = pd.concat({"dense": dense.loadings(), "sparse": path.best.loadings()}, axis=1)
+both = pd.concat({"dense": dense.loadings(), "sparse": result.fit.loadings()}, axis=1)
 print(both.to_string(float_format=lambda loading: f"{loading:.3f}" if loading else "."))

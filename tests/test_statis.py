@@ -10,6 +10,7 @@ from fastmultiway._models.statis import compromise, solver
 
 from . import naive
 from .support import (
+    ROOT,
     cases,
     close,
     close_up_to_sign,
@@ -90,6 +91,96 @@ def test_a_full_set_of_axes_accounts_for_everything():
     close(fit.squared_cosines.sum(1), np.ones(6))
     close(fit.table_contributions.sum(0), np.ones(6))
     close(np.vstack(fit.row_squared_cosines).sum(1), np.ones(75))
+
+
+@pytest.mark.parametrize(("rows", "variables"), [(3, 40), (30, 12)])
+def test_many_tables_in_bands(rows, variables, monkeypatch):
+    monkeypatch.setattr(compromise, "_BAND_CELLS", 1)
+    for count, sizes in ((230, (rows, rows + 1)), (40, (2, 3))):
+        tables = fm.simulate_tables(sizes * (count // 2), variables, rng=0).tables
+        fit, (rv, weights, matrix) = fm.statis_dual(tables), naive.statis_dual(tables)
+        close(fit.rv, rv)
+        close(fit.weights, weights)
+        close(fit.table_quality, np.square(fit.interstructure[:, :2]).sum(1), 1e-9)
+        close(fit.spectrum, np.linalg.eigvalsh(matrix)[::-1][:12] / variables)
+
+
+def test_repeated_eigenvalues_of_a_large_compromise():
+    design = np.eye(4)[np.arange(400) % 4]
+    fit = fm.statis([np.tile(design, 80), np.tile(design, 70)], 3)
+    close(fit.explained, np.full(3, 1 / 3))
+    np.testing.assert_array_equal(
+        fit.axes, fm.statis([np.tile(design, 80), np.tile(design, 70)], 3).axes
+    )
+
+
+def test_one_wide_table_does_not_make_the_axes():
+    shared = normal(40, 2)
+    tables = [shared @ normal(2, p, seed=p) + normal(40, p, seed=2 * p) for p in (6, 7)]
+    tables.append(normal(40, 500, seed=1))
+    assert fm.statis(tables).table_contributions[2, 0] < 1 / 3
+    assert fm.statis(tables, normalize=False).table_contributions[2, 0] > 0.5
+
+
+@pytest.mark.parametrize("variables", [6, 90])
+@pytest.mark.parametrize("method", [fm.statis_dual, fm.statis])
+def test_rv_test_equals_plain_permutations(method, variables):
+    tables = list(normal(3, 50, variables))
+    fit, random, reached = method(tables), np.random.default_rng(5), np.ones((3, 3))
+    crosses = [fit.cross_product(k) / np.linalg.norm(fit.cross_product(k)) for k in range(3)]
+    for _ in range(19):
+        order = random.permutation(len(crosses[0]))
+        rv = np.array([[np.vdot(a[np.ix_(order, order)], b) for b in crosses] for a in crosses])
+        reached += rv >= fit.rv - 1e-12
+    found, upper = fit.rv_test(19, rng=5), np.triu_indices(3)
+    close(found[upper], reached[upper] / 20)
+    close(found, found.T)
+
+
+def test_rv_test_sees_through_a_large_rv():
+    fit = fm.statis_dual(list(normal(20, 300, 12)), masses=np.arange(1.0, 13.0) ** 2)
+    upper = np.triu_indices(20, 1)
+    assert fit.rv.min() > 0.9
+    assert 0.4 < fit.rv_test(99, rng=0)[upper].mean() < 0.6
+    assert fm.statis_dual(fm.simulate_tables(rng=0).tables).rv_test(99, rng=0).max() == 0.01
+
+
+def test_labels_reach_masses_scores_and_tables():
+    frames = {k: pd.DataFrame(normal(9, 3, seed=k), list("abcdefghi"), list("xyz")) for k in (1, 2)}
+    fit = fm.statis_dual(frames, masses=pd.Series({"z": 3.0, "x": 1.0, "y": 2.0}))
+    close(fit.axes, fm.statis_dual(frames, masses=[1, 2, 3]).axes)
+    scores = fit.transform(frames[2].iloc[::-1, ::-1], as_frame=True)
+    pd.testing.assert_frame_equal(scores.iloc[::-1], fit.row_scores(2))
+    for function in (fm.sparse_statis_dual_path, fm.statis_dual_stability):
+        with pytest.raises(TypeError, match=f"{function.__name__}.*'normalize'"):
+            function(frames, normalise=True)
+
+
+def test_constant_columns_of_many_tables_give_one_warning():
+    tables = normal(7, 10, 4)
+    tables[:, :, 2] = 1.0
+    with pytest.warns(fm.DegeneracyWarning, match="And in 3 more") as caught:
+        fm.statis_dual(list(tables))
+    assert len(caught) == 1
+
+
+def test_sparse_figures_follow_their_definitions():
+    fit = fm.sparse_statis_dual(fm.simulate_tables(n_components=4, rng=5).tables, 4, n_nonzero=14)
+    matrix, axes = fit.compromise, fit.axes
+    assert (np.diff(fit.explained) <= 0.0).all()
+    close(fit.eigenvalues, np.linalg.cholesky(axes.T @ matrix @ axes).diagonal() ** 2)
+    close(fit.projected_share, np.trace(axes @ np.linalg.pinv(axes) @ matrix) / 100)
+    close(fit.coordinates, matrix @ axes / np.sqrt(np.diag(axes.T @ matrix @ axes)))
+    close(np.tensordot(fit.weights, fit.partial_coordinates, 1), fit.coordinates)
+
+
+def test_files_of_the_first_release_gain_the_new_methods():
+    folder = ROOT / "tests" / "data" / "format_1"
+    fit, result = (fm.load(folder / f"{k}.npz") for k in ("sparse_statis_dual", "statis_stability"))
+    tables = [fit.preprocessed(k) for k in range(3)]
+    close(fit.p_values(), fm.sparse_statis_dual(tables, n_nonzero=2).p_values())
+    close(fit.spectrum, fm.statis_dual(tables, 6).explained)
+    close(result.table()["p_value"], fit.p_values())
 
 
 def test_masses_weigh_the_variables():
@@ -190,7 +281,7 @@ def test_refusals_name_the_place():
     table = pd.DataFrame(normal(9, 3), columns=["x", "y", "z"])
     for tables, message in [
         ({"a": table, "b": table.rename(columns={"z": "w"})}, "table 'b' lacks 'z'"),
-        ({"a": table, "b": table[:1]}, "fewer than two observed rows in table 'b'"),
+        ({"a": table, "b": table[:1]}, "only one row in table 'b'"),
         ({"a": table.assign(y=np.nan), "b": table.assign(y=np.nan)}, "never observed.*'y'"),
     ]:
         with pytest.raises(ValueError, match=message):

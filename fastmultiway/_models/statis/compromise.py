@@ -19,6 +19,7 @@ from ..._runtime.tasks import Runner, checkpoint
 
 _GRAM_CONDITION = 1e-7  # Below this share of the first, a Gram matrix's eigenvalues lose digits.
 _RANK_TOL = 1e-13  # Singular values below this share of the first are rounding.
+_BAND_CELLS = 1 << 22  # Of the products that are held at once, unless the tables are larger.
 _TIED = 1e-12
 _UNRELATED = 1e-6  # An RV above this links two tables firmly enough to rule out ties.
 
@@ -70,6 +71,46 @@ def _outer_product(root: Array, runner: Runner) -> Array:
     return outer
 
 
+def _squares_by_table(outer: Array, row_starts: Array, column_starts: Array) -> Array:
+    """The sum of squares of each pair of tables' block of a rows' Gram matrix."""
+    bands = (outer[start:end] for start, end in itertools.pairwise(row_starts))
+    sums = [np.einsum("ij,ij->j", band, band) for band in bands]
+    return np.add.reduceat(sums, column_starts[:-1], 1)
+
+
+def _band_by_rows(root: Array, starts: Array, first: int, last: int) -> Array:
+    """``⟨S_g, S_h⟩ = ‖B_g·B_hᵀ‖²``, for g from ``first`` to before ``last``, and h from it on."""
+    checkpoint()
+    outer = root[starts[first] : starts[last]] @ root[starts[first] :].T
+    offsets = starts[first:] - starts[first]
+    return _squares_by_table(outer, offsets[: last - first + 1], offsets)
+
+
+def _products_by_rows(root: Array, starts: Array, runner: Runner) -> Array:
+    """The ``(H, H)`` inner products, from a band of the rows' Gram matrix at a time."""
+    count, height = len(starts) - 1, max(_BAND_CELLS, root.size) // len(root)
+    cuts = [*np.unique(starts[:-1] // height, return_index=True)[1].tolist(), count]
+    products = np.zeros((count, count))
+    bands = runner.map(_band_by_rows, [(root, starts, *pair) for pair in itertools.pairwise(cuts)])
+    for first, band in zip(cuts, bands, strict=False):
+        products[first : first + len(band), first:] = band
+    return np.triu(products) + np.triu(products, 1).T
+
+
+def _products_by_columns(blocks: list[Array], runner: Runner) -> tuple[Array, Array | None]:
+    """The inner products, from a band of every S_h at a time; and the S_h, if one band held all."""
+    count, width = len(blocks), blocks[0].shape[1]
+    height = max(_BAND_CELLS, sum(block.size for block in blocks)) // (count * width)
+    products = np.zeros((count, count))
+    for start in range(0, width, height):
+        band = np.empty((count, min(height, width - start), width))
+        parts = zip(blocks, band, strict=True)
+        runner.map(_multiply_into, [(b[:, start : start + height].T, b, out) for b, out in parts])
+        flat = band.reshape(count, -1)
+        products += flat @ flat.T
+    return products, flat if height >= width else None
+
+
 def _weights(rv: Array) -> Array:
     """The first eigenvector, scaled to add up to 1. Unrelated tables tie, and share alike."""
     values, vectors = leading_eigenpairs(rv, 1 if rv.min() > _UNRELATED else len(rv))
@@ -84,11 +125,8 @@ def weigh(
     """The compromise of the cross-products ``table.T @ table / divisor``."""
     counts, width = [len(table) for table in tables], tables[0].shape[1]
     starts, rows = np.cumsum([0, *counts]), sum(counts)
-    within_limit(
-        [min(rows * rows, len(tables) * width * width) + len(tables) ** 2],
-        "The tables' cross-products",
-        "Use fewer rows or variables.",
-    )
+    within_limit([len(tables)] * 2, "The RV matrix", "Use fewer tables.")
+    within_limit([min(rows, width)] * 2, "The compromise", "Use fewer rows or variables.")
     # Unit blocks keep fourth powers of the data from overflowing.
     traces, root = np.array([sum_of_squares(table) for table in tables]), np.empty((rows, width))
     blocks = [root[start:end] for start, end in itertools.pairwise(starts)]
@@ -96,17 +134,13 @@ def weigh(
         np.multiply(table, 1.0 / math.sqrt(trace), out=block)
     outer = crosses = None
     runner = runner.unless_small(root.size * min(root.shape) / 2)
-    if is_wide(root) or (
-        rows * rows < len(tables) * width * width and len(tables) * width > 8 * rows
-    ):
+    if is_wide(root):
         outer = _outer_product(root, runner)
-        bands = (outer[start:end] for start, end in itertools.pairwise(starts))
-        products = np.add.reduceat([np.einsum("ij,ij->j", b, b) for b in bands], starts[:-1], 1)
+        products = _squares_by_table(outer, starts, starts)
+    elif rows * rows < width * (rows + len(tables) ** 2):  # Multiplications, for each variable.
+        products = _products_by_rows(root, starts, runner)
     else:
-        squares = np.empty((len(tables), width, width))
-        runner.map(_multiply_into, [(b.T, b, out) for b, out in zip(blocks, squares, strict=True)])
-        crosses = squares.reshape(len(tables), -1)
-        products = crosses @ crosses.T
+        products, crosses = _products_by_columns(blocks, runner)
     lengths, traces = np.sqrt(products.diagonal()), traces / divisors
     rv = np.minimum((products + products.T) / (2.0 * np.outer(lengths, lengths)), 1.0)
     np.fill_diagonal(rv, 1.0)

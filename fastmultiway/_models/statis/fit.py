@@ -241,13 +241,16 @@ class StatisFit(Result):
         """Each table's share of each axis, of shape ``(H, K)``."""
         return np.array([rows.sum(0) for rows in self.row_contributions])
 
-    def transform(self, new_table: Any) -> Array:
+    def transform(self, new_table: Any, *, as_frame: bool = False) -> Any:
         """The scores of a new table, which is centred and scaled by its own means and spreads.
 
         A data frame is matched by label. As in the fit, rows with no observed cell are dropped.
+        With ``as_frame``, the scores come as a labelled pandas frame.
         """
         with serial_blas():
-            return contracted(self.study.block(self.study.prepare(new_table)), self.axes, 1)
+            table, own = self.study.prepare(new_table)
+            scores = contracted(self.study.block(table), self.axes, 1)
+        return own.frame(0, scores, "axis") if checks.flag(as_frame, "as_frame") else scores
 
     def loadings(self) -> Any:
         """`axes` as a labelled pandas frame."""
@@ -260,13 +263,13 @@ class StatisFit(Result):
 
     def table(self) -> Any:
         """Each table's size, gaps, weight and quality, as a pandas frame."""
-        frame = self.study.names.frame(0, np.empty((len(self.weights), 0))).rename_axis(
-            columns=None
-        )
-        return frame.assign(
-            rows=[len(table) for table in self.study.tables], imputed=self.study.n_missing,
-            weight=self.weights.copy(), quality=self.table_quality,
-        )  # fmt: skip
+        columns = {
+            "rows": [len(table) for table in self.study.tables],
+            "imputed": list(self.study.n_missing),
+            "weight": self.weights.copy(),
+            "quality": self.table_quality,
+        }
+        return self.table_labels.table(0, columns)
 
     def _brief(self) -> str:
         share = self.explained.sum()
@@ -379,9 +382,12 @@ class SparseStatisFit(StatisFit):
             return self.tested
         with serial_blas():
             test = NoiseTest(NormalScores.of(self.study))
-            signal = test.signal(self.axes.shape[1], None) if self.axes.size else None
-            found = signal is not None and signal.axes.size
-            p_values = signal.p_values if signal and found else test.p_values_without_axes()
+            if self.axes.size and (signal := test.signal(self.axes.shape[1], None)).axes.size:
+                p_values = signal.p_values
+            else:
+                # The variables' own shapes split them, so that their order does not matter.
+                shapes = sum(np.abs(table).sum(0) for table in self.study.tables)
+                p_values = test.p_values_by_halves(np.argsort(np.argsort(shapes)) % 2 == 0)
         freeze(p_values)
         return p_values
 
@@ -395,8 +401,9 @@ class SparseStatisFit(StatisFit):
 
     def variable_table(self) -> Any:
         """Each variable's loadings, ``p_value`` and whether it is ``selected``, in a frame."""
-        frame = self.loadings().add_prefix("axis_").rename_axis(columns=None)
-        return frame.assign(p_value=self.p_values().copy(), selected=self.support)
+        columns = {f"axis_{k + 1}": axis.copy() for k, axis in enumerate(self.axes.T)}
+        columns |= {"p_value": self.p_values().copy(), "selected": self.support}
+        return self.labels.table(0, columns)
 
     def _brief(self) -> str:
         return f"{super()._brief()}, selected={self.support.sum()}"

@@ -56,6 +56,16 @@ def _repeated_individuals(study: Study, cells: Array) -> Array | None:
 
     Tables may number their rows alike by accident, so equal labels alone are not enough.
     """
+    given = [
+        np.ones(own.shape, bool) if kept is None else kept
+        for own, kept in zip(study.own, study.kept_rows, strict=True)
+    ]
+    numbered = (
+        np.array_equal(own.rows(0), np.flatnonzero(rows))
+        for own, rows in zip(study.own, given, strict=True)
+    )
+    if len(set(map(len, given))) > 1 and all(numbered):  # Then positions cannot be individuals.
+        return None
     numbers: dict[object, int] = {}
     labels = (label for own in study.own for label in own.rows(0).tolist())
     individuals = np.array([numbers.setdefault(match_key(x), len(numbers)) for x in labels])
@@ -132,3 +142,9 @@ class NormalScores(NamedTuple):
             return np.ones(columns.shape[1])
         together = np.square(sums_by(self.individuals, columns)).sum(0)
         return np.maximum(together / np.maximum(np.square(columns).sum(0), 1e-300), 1.0)
+
+    def memory(self, inflation: Array) -> Array:
+        """The correlation between an individual's rows that gives this `inflation`."""
+        visits = np.ones(1) if self.individuals is None else np.bincount(self.individuals)
+        pairs_per_row = max(visits @ (visits - 1), 1) / visits.sum()
+        return np.asarray(np.minimum((inflation - 1.0) / pairs_per_row, 1.0))

@@ -177,6 +177,8 @@ def sparse_statis_dual_path(
     count = checks.whole(n_penalties, "n_penalties", 2, checks.MAX_PENALTIES)
     given, runner = checks.rising(l1, "l1"), Runner(workers, executor, progress)
     keep = read_share(keep, "keep")
+    solving = "l2", "solver", "tol", "max_iter"
+    checks.known_options("sparse_statis_dual_path", options, pose, solving, sparse_statis_dual_path)
     with serial_blas():
         study, compromise, estimator = pose(tables, n_components, workers, keep=keep, **options)
         problem = AxesProblem(compromise, estimator.n_axes)

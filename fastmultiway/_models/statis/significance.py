@@ -16,10 +16,11 @@ from .starts import strongest_pairs
 
 LEVEL = 0.05  # The chance that any noise variable passes.
 _EDGE_MARGIN = 2.0  # In Tracy–Widom units. Noise passes it once in a hundred times.
+_EDGE_GRID = 1.0 / (1.0 + np.exp(np.linspace(-7.0, 7.0, 100)))  # c times the largest variance.
+_EDGE_VARIANCES = 500  # So many quantiles stand for all the variances.
 _PAIR_LEVEL = 0.02  # The chance that noise has a pair close enough to start an axis.
 _ROW_SDS = 2.0  # Rows are shrunk to this many sampling SDs above the mean square of all.
 _MAX_ROUNDS = 6  # Of fitting and testing. The set usually settles in two or three.
-_BISECTIONS = 30
 _RIDGE = 1e-9  # Keeps an axis that is one variable alone from making a singular system.
 _TINY = 1e-300
 
@@ -38,22 +39,18 @@ def _edge(variances: Array, others: float, margin: float = _EDGE_MARGIN) -> floa
     One side of the noise has these variances v, and the other has ``others`` = m equal ones.
     The edge is the least ``m/c + Σ v/(1 − c·v)`` over c. With n variances of 1, it is (√n + √m)².
     """
-    variances, counts = np.unique(variances, return_counts=True)
-    low, high = 0.0, 1.0 / variances[-1]
-    for _ in range(_BISECTIONS):
-        c = (low + high) / 2.0
-        terms = variances / (1.0 - c * variances)
-        low, high = (c, high) if counts @ terms**2 < others / c**2 else (low, c)
-    spread = (others / c**3 + counts @ terms**3) ** (1.0 / 3.0)
-    return float(others / c + counts @ terms + margin * spread)
+    sampled = np.sort(variances)[:: -math.ceil(len(variances) / _EDGE_VARIANCES)]
+    c, copies = _EDGE_GRID / sampled[0], len(variances) / len(sampled)
+    terms = sampled / (1.0 - c[:, None] * sampled)
+    edges = others / c + copies * terms.sum(1)
+    best = edges.argmin()
+    spread = (others / c[best] ** 3 + copies * (terms[best] ** 3).sum()) ** (1.0 / 3.0)
+    return float(edges[best] + margin * spread)
 
 
-def _quadratic(matrices: Array, vectors: Array) -> Array:
-    """``vᵀM⁻¹v`` for each row v, with one matrix for all or one for each."""
-    if matrices.ndim == 2:
-        return np.asarray(np.einsum("jk,jk->j", vectors @ np.linalg.inv(matrices), vectors))
-    solved = np.linalg.solve(matrices, vectors[..., None])[..., 0]
-    return np.asarray(np.einsum("jk,jk->j", solved, vectors))
+def _quadratic(inverse: Array, vectors: Array) -> Array:
+    """``vᵀ·inverse·v`` for each row v."""
+    return np.asarray(np.einsum("jk,jk->j", vectors @ inverse, vectors))
 
 
 class NoiseTest:
@@ -70,6 +67,7 @@ class NoiseTest:
         self.sums_of_squares = scores.weights @ squares
         self.table_variances = scores.by_table(squares) / np.maximum(sizes - 1, 1)[:, None]
         self.inflation = scores.inflation(self.tamed)
+        self._last = np.empty(0), np.empty(0)
         # 1 for the full data and about 2 for a bootstrap, whose weights halve the effective rows.
         self.unevenness = float(
             np.clip(scores.weights @ scores.weights / scores.weights.sum(), 1, 2)
@@ -112,8 +110,7 @@ class NoiseTest:
             return _edge(variances, scores.freedom)
         # Noise with a memory has more variance between individuals, and less within them.
         visits = np.bincount(scores.individuals)
-        excess = (inflation.mean() - 1.0) * visits.sum() / max(visits @ (visits - 1), 1)
-        memory = min(excess, 1.0)
+        memory = scores.memory(inflation.mean())
         within = np.full(max(scores.freedom - len(visits), 0), 1.0 - memory)
         edge = _edge(np.append(1.0 + memory * (visits - 1), within), len(variances))
         # The variables' own sizes raise it, as they would for one table of the individuals.
@@ -133,6 +130,12 @@ class NoiseTest:
         return axes
 
     def p_values(self, axes: Array) -> Array:
+        """`_regress`, which the last round of a search has mostly done already."""
+        if not np.array_equal(axes, self._last[0]):
+            self._last = axes, self._regress(axes)
+        return self._last[1]
+
+    def _regress(self, axes: Array) -> Array:
         """Each variable's regression on the scores that the other variables make."""
         scores, count = self.scores, axes.shape[1]
         weights, used = scores.weights[:, None], np.flatnonzero(axes.any(1))
@@ -141,8 +144,8 @@ class NoiseTest:
         weighted = weights * factors
         gram, spread = weighted.T @ factors, weighted.T @ weighted
         ridge = _RIDGE * gram.trace() * np.eye(count) + _TINY
+        inverse, inverse_spread = np.linalg.inv([gram + ridge, spread + ridge])
         products = self.tamed.T @ weighted
-        explained = _quadratic(gram + ridge, products)
 
         # Take each variable's own term out of the scores, and so out of their Gram matrix.
         weighted_own = weights * own
@@ -150,48 +153,37 @@ class NoiseTest:
         half = products[used] - 0.5 * own_terms
         products[used] -= own_terms
         cross = loadings[:, :, None] * half[:, None, :]
-        explained[used] = _quadratic(gram + ridge - cross - cross.swapaxes(1, 2), products[used])
+        grams = gram + ridge - cross - cross.swapaxes(1, 2)
+        explained = _quadratic(inverse, products)
+        per_weight = _quadratic(inverse_spread, products) / np.maximum(explained, _TINY)
+        slopes = np.linalg.solve(grams, products[used, :, None])[..., 0]
+        explained[used] = np.einsum("jk,jk->j", slopes, products[used])
 
         # The effective rows: fewer under unequal weights, and where a variable's variance lies
         # in the tables that the scores' does.
-        by_table = scores.by_table(_quadratic(spread + ridge, weighted)) / count
+        by_table = scores.by_table(_quadratic(inverse_spread, weighted)) / count
         variances = np.maximum(by_table @ self.table_variances, _TINY)
-        per_weight = _quadratic(spread + ridge, products) / np.maximum(
-            _quadratic(gram + ridge, products), _TINY
-        )
         freedom = per_weight * self.sums_of_squares / variances
         if scores.individuals is not None:  # It takes memory in both for a product to have any.
             together = sums_by(scores.individuals, weighted)
-            most = np.linalg.eigvals(np.linalg.solve(spread + ridge, together.T @ together))
+            most = np.linalg.eigvals(inverse_spread @ together.T @ together)
             freedom /= np.minimum(self.inflation, max(most.real.max(), 1.0))
         squared = explained / np.maximum(self.sums_of_squares, _TINY)
         return self._tail(squared, count, np.minimum(freedom, scores.freedom))
 
-    def p_values_without_axes(self) -> Array:
-        """Each variable's regression on the leading score of all the others, found exactly.
+    def p_values_by_halves(self, half: Array) -> Array:
+        """For want of any real axis, each half's regression on the other's leading score."""
+        p_values = np.ones(self.size)
+        for fitted in (half, ~half):
+            if fitted.any() and (root := self.tamed[:, fitted]).any():
+                axis = np.zeros((self.size, 1))
+                axis[fitted] = leading_axes(root, 1)[1]
+                p_values[~fitted] = self.p_values(axis)[~fitted]
+        return p_values
 
-        With c the variable's coordinates on the eigenvectors, that score's eigenvalue μ solves
-        ``Σ c²/(λ − μ) = 1``, and its squared product with the variable is ``1 / Σ c²/(λ − μ)²``.
-        """
-        if self.size < 2 or not self.tamed.any():
-            return np.ones(self.size)
-        _, singular, axes = np.linalg.svd(self.tamed, full_matrices=False)
-        squares, values = np.square(singular[:, None] * axes), np.square(singular)[:, None]
-        room = max(values[0, 0] - values[1, 0], _RIDGE * values[0, 0])
-        low, high = np.full(self.size, _RIDGE * room), np.full(self.size, room)
-        for _ in range(_BISECTIONS):
-            checkpoint()
-            drop = np.sqrt(low * high)  # λ₁ − μ, which spans many orders of magnitude.
-            gaps = values - values[0] + drop
-            beyond = (squares / gaps).sum(0) < 1.0
-            low, high = np.where(beyond, low, drop), np.where(beyond, drop, high)
-        # Rounding leaves the sum a little off 1, and a constant variable leaves it at 0.
-        products = np.clip((squares / gaps).sum(0), 0.0, 1.0) ** 2
-        products /= np.maximum((squares / gaps**2).sum(0), _TINY)
-        squared = products / np.maximum(squares.sum(0), _TINY)
-        return self._tail(squared, 1, self.scores.freedom / self.inflation)
-
-    def _settle(self, axes: Array, among: Array, rate: float | None, gated: bool) -> Array:
+    def _settle(
+        self, axes: Array, count: int, among: Array, rate: float | None, gated: bool
+    ) -> Array:
         """Test these variables, and fit the axes again to those that pass, until they stay."""
         for _ in range(_MAX_ROUNDS):
             checkpoint()
@@ -200,7 +192,7 @@ class NoiseTest:
             passed = self._passing(self.p_values(axes), rate) & among
             if np.array_equal(passed, axes.any(1)):
                 break
-            axes = self._dense_axes(passed, axes.shape[1], gated)
+            axes = self._dense_axes(passed, count, gated)
         return axes
 
     def _axis_from_a_pair(self, among: Array, rate: float | None) -> Array:
@@ -220,7 +212,7 @@ class NoiseTest:
             return np.zeros((self.size, 0))
         axis = np.zeros((self.size, 1))
         axis[[first[best], second[best]], 0] = np.array([1.0, np.sign(entries[best])]) / 2.0**0.5
-        return self._settle(axis, among, rate, gated=False)
+        return self._settle(axis, 1, among, rate, gated=False)
 
     def signal(self, count: int, false_discovery: float | None, known: bool = False) -> Signal:
         """Up to ``count`` axes: the dense ones that pass, and then small groups of the rest.
@@ -229,7 +221,7 @@ class NoiseTest:
         """
         varying = self.variances > 0.0
         axes = self._dense_axes(varying, count, gated=True)
-        axes = self._settle(axes, varying, false_discovery, gated=True)
+        axes = self._settle(axes, count, varying, false_discovery, gated=True)
         while axes.shape[1] < count:
             axis = self._axis_from_a_pair(varying & ~axes.any(1), false_discovery)
             if not axis.size:
@@ -237,7 +229,7 @@ class NoiseTest:
             axes = np.hstack([axes, axis])
         if known and axes.shape[1] < count:
             dense = self._dense_axes(varying, count, gated=False)
-            dense = self._settle(dense, varying, false_discovery, gated=False)
+            dense = self._settle(dense, count, varying, false_discovery, gated=False)
             axes = dense if dense.shape[1] > axes.shape[1] else axes
         p_values = self.p_values(axes) if axes.size else np.ones(self.size)
         passed = self._passing(p_values, false_discovery)

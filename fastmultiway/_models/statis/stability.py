@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._algebra.alignment import align
 from ..._data import checks
 from ..._data.checks import Array, Seed
 from ..._data.labels import Labels
+from ..._data.notices import is_from
 from ..._data.preprocessing import preprocess_in_place
-from ..._kernels.rotation import align
+from ..._data.wide import is_default
 from ..._runtime.tasks import Runner
 from ..._runtime.threads import serial_blas
 from ..._stability.driver import DEGENERATE, UNCONVERGED, Draws, check_size, resample
@@ -33,22 +35,39 @@ class StatisJob(NamedTuple):
 
     fit: SparseStatisFit
     estimator: Estimator
-    scores: NormalScores | None
+    scores: NormalScores
     designs: list[Design]
 
+    def _noise(self, residuals: Array, rng: "np.random.Generator") -> Array:
+        """Like these residuals in each variable's size, and in its memory of an individual."""
+        scores, (rows, size) = self.scores, residuals.shape
+        owners = np.arange(rows) if scores.individuals is None else scores.individuals
+        shape = owners.max() + 1, size
+        if self.designs[0].scheme == "residual":  # A wild bootstrap.
+            return np.asarray(residuals * rng.choice([-1.0, 1.0], shape)[owners])
+        noise = rng.standard_normal((rows, size))
+        if scores.individuals is not None:
+            memory = scores.memory(scores.inflation(residuals))
+            noise *= np.sqrt(1.0 - memory)
+            noise += np.sqrt(memory) * rng.standard_normal(shape)[owners]
+        for table, design in enumerate(self.designs):
+            for stratum in design.strata:
+                at = scores.table_of_row.searchsorted(table) + stratum
+                noise[at] *= np.sqrt(np.square(residuals[at]).mean(0))
+        return noise
+
     def _rebuilt(self, seed: int) -> Study:
-        """The tables' regressions on the fit's scores, plus new noise for each variable."""
-        rng, tables, study = np.random.default_rng(seed), [], self.fit.study
-        size, count = self.fit.axes.shape
-        slopes = np.linalg.lstsq(np.vstack(self.fit.scores), np.vstack(study.tables))[0]
-        for table, scores, design in zip(study.tables, self.fit.scores, self.designs, strict=True):
-            signal = scores @ slopes * table.any(0)
-            residuals = table - signal
-            spread = np.sqrt(np.square(residuals).mean(0))
-            residuals /= np.where(spread > 0.0, spread, np.nan)
-            design.noise(design.pools(residuals), residuals, int(rng.integers(2**62)))
-            tables.append(signal + residuals * spread * np.sqrt(size / max(size - count, 1)))
+        """The tables' regressions on the fit's scores, plus new noise."""
+        study, (size, count) = self.fit.study, self.fit.axes.shape
+        cells, factors = np.vstack(study.tables), np.vstack(self.fit.scores)
+        varying = np.array([table.any(0) for table in study.tables])[self.scores.table_of_row]
+        signal = factors @ np.linalg.lstsq(factors, cells)[0] * varying
+        residuals = (cells - signal) * np.sqrt(size / max(size - count, 1))
+        tables = self._by_table(signal + self._noise(residuals, np.random.default_rng(seed)))
         return dataclasses.replace(study, tables=tuple(tables))
+
+    def _by_table(self, rows: Array) -> list[Array]:
+        return np.split(rows, np.cumsum([len(table) for table in self.fit.study.tables[:-1]]))
 
     def _block(self, table: Array, weights: Array) -> Array:
         """A resampled table, preprocessed afresh, with the root of each row's weight in it."""
@@ -61,16 +80,18 @@ class StatisJob(NamedTuple):
         return cells * study.mass_scales if study.scale and study.mass_scales is not None else cells
 
     def _one(self, weights: Array, seed: int) -> tuple[Array, int]:
-        study, scores, columns = self.fit.study, self.scores, np.zeros_like(self.fit.axes)
-        if self.designs[0].scheme in REBUILDING:
+        study, columns = self.fit.study, np.zeros_like(self.fit.axes)
+        rebuilds, scores = self.designs[0].scheme in REBUILDING, None
+        if rebuilds:
             study = self._rebuilt(seed)
-            scores = scores and NormalScores.of(study)
-        parts = np.split(weights, np.cumsum([len(table) for table in study.tables[:-1]]))
+        parts = self._by_table(weights)
         blocks = [block for block in map(self._block, study.tables, parts) if block.any()]
         if not blocks:
             return columns, DEGENERATE
         compromise = weigh(blocks, [1.0] * len(blocks), study.normalize, Runner(1))
-        found = self.estimator.axes(compromise, scores and scores.resampled(weights))
+        if self.estimator.tests_noise:
+            scores = NormalScores.of(study) if rebuilds else self.scores.resampled(weights)
+        found = self.estimator.axes(compromise, scores)
         columns[:, : found.axes.shape[1]] = found.axes
         lost = len(blocks) < len(parts) or not columns.any(0).all()
         return align(columns, self.fit.axes), UNCONVERGED * (
@@ -86,18 +107,24 @@ class StatisJob(NamedTuple):
         return Draws(loadings, np.empty((len(seeds), 0), bool), flags)
 
 
+def _by_position(labels: Any, rows: Array) -> bool:
+    if is_from(labels, "pandas", "Series") and not is_default(labels.index):
+        return False
+    return not is_from(labels, "xarray", "DataArray") and np.shape(labels) == rows.shape
+
+
 def _per_table(option: Any, study: Study, name: str) -> list[Any]:
     """Each table's labels, without those of rows that were dropped."""
     count = len(study.tables)
-    if option is None:
-        return [None] * count
+    if option is None or isinstance(option, str):
+        return [option] * count
     if isinstance(option, Mapping):
         given = {study.position(key): value for key, value in option.items()}
         option = [given.get(at) for at in range(count)]
     if not isinstance(option, list | tuple | np.ndarray) or len(option) != count:
         raise ValueError(f"{name} needs one sequence of labels for each of the {count} tables.")
     return [
-        np.asarray(labels)[kept] if kept is not None and np.shape(labels) == kept.shape else labels
+        np.asarray(labels)[kept] if kept is not None and _by_position(labels, kept) else labels
         for labels, kept in zip(option, study.kept_rows, strict=True)
     ]
 
@@ -116,8 +143,7 @@ def _designs(
         strict=True,
     )
     return [
-        Design.read(scheme, Labels(rows.shape, (f"table {name}",), rows.levels), *more)
-        for name, rows, *more in parts
+        Design.read(scheme, rows.renamed(f"table {name}"), *more) for name, rows, *more in parts
     ]
 
 
@@ -150,8 +176,8 @@ def statis_dual_stability(
     ----------
     tables, n_components, l1, n_nonzero, **options
         As for `sparse_statis_dual`.
-    strata, groups : sequence or mapping, optional
-        For each table, a label for each of its rows.
+    strata, groups : sequence or mapping, or str, optional
+        For each table, a label for each of its rows. Or the name of a coordinate.
     retune : bool
         With ``keep``, choose the penalty afresh in each resample, rather than use the fit's.
     n_resamples, resampling, threshold, rng, workers, executor, progress
@@ -169,6 +195,9 @@ def statis_dual_stability(
     >>> bool((result.variables.stable == sim.support).all())
     True
     """
+    checks.known_options(
+        "statis_dual_stability", options, pose, Estimator.read, statis_dual_stability
+    )
     scheme, count = read_scheme(resampling, n_resamples)
     threshold, retune = read_threshold(threshold), checks.flag(retune, "retune")
     random, runner = checks.generator(rng), Runner(workers, executor, progress)
@@ -177,10 +206,9 @@ def statis_dual_stability(
             tables, n_components, workers, l1=l1, n_nonzero=n_nonzero, **options
         )
         check_size(count, study.shared.shape[0] * estimator.n_axes + len(compromise.root))
-        ranks = NormalScores.of(study)
-        designs = _designs(scheme, study, ranks, strata, groups)
-        scores = ranks if estimator.tests_noise else None
-        fit = fit_in_full(study, compromise, estimator, scores)
+        scores = NormalScores.of(study)
+        designs = _designs(scheme, study, scores, strata, groups)
+        fit = fit_in_full(study, compromise, estimator, scores if estimator.tests_noise else None)
     estimator = estimator._replace(
         n_axes=fit.axes.shape[1], tol=max(estimator.tol, PATH_TOL), known=True
     )

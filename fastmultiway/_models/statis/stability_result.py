@@ -7,13 +7,16 @@ from typing import Any
 import numpy as np
 
 from ..._data.checks import Array
+from ..._data.labels import show
 from ..._data.notices import optional, warn
-from ..._data.results import Report, percent
+from ..._data.results import Report, Table, percent
 from ..._runtime.tasks import Runner
 from ..._runtime.threads import serial_blas
 from ..._stability.driver import Stability, percentiles
 from ..._stability.metrics import SupportStability
 from .fit import SparseStatisFit, shared_fields
+
+_NAMED = 6  # Loadings of each axis in a summary.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,7 +51,8 @@ class StatisStability(Stability):
         """A pandas frame with each axis's ``loading`` and ``frequency``, and the ``p_value``."""
         frequency = self.fit.labels.frame(0, self.loading_frequency(), "axis")
         parts = {"loading": self.fit.loadings(), "frequency": frequency}
-        return optional("pandas").concat(parts, axis=1).assign(p_value=self.fit.p_values().copy())
+        parts["p_value"] = self.fit.labels.table(0, {"": self.fit.p_values().copy()})[[""]]
+        return optional("pandas").concat(parts, axis=1, names=[None, "axis"])
 
     def false_selection_bound(self, assumption: str = "none") -> float:
         """The most false variables to expect among the stable ones. It needs ``"pairs"``."""
@@ -89,10 +93,21 @@ class StatisStability(Stability):
     def _brief(self) -> str:
         return f"{super()._brief()}, stable={self.variables.ssi} of {len(self.fit.axes)}"
 
+    def _stable_loadings(self) -> Table:
+        names, rows = self.fit.labels.rows(0), []
+        stable = self.loading_frequency() >= self.threshold
+        for k, axis in enumerate(self.fit.axes.T):
+            order = [j for j in np.argsort(-np.abs(axis), kind="stable") if stable[j, k]]
+            shown = [f"{show(names[j])} ({axis[j]:+.2f})" for j in order[:_NAMED]]
+            more = f" and {len(order) - _NAMED} more" if len(order) > _NAMED else ""
+            rows.append([k + 1, len(order), ", ".join(shown) + more])
+        return Table("Stable loadings", ["axis", "stable", "largest"], rows)
+
     def _report(self) -> Report:
         model = f"{self.fit.axes.shape[1]} axes, explaining {percent(self.fit.explained.sum())}"
         name = self.fit.labels.name(0)
         tables = self._tables({name: self.variables}, [name])
+        tables.insert(0, self._stable_loadings())
         return Report("Stability of sparse STATIS-dual", {"Model": model, **self._facts()}, tables)
 
     def _dataset(self) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -8,8 +8,9 @@ import numpy as np
 from ..._data import checks
 from ..._data.arrays import as_matrix
 from ..._data.checks import Array
-from ..._data.labels import Labels, as_levels, match_key, mention, positions
-from ..._data.notices import is_from, warn
+from ..._data.labels import Labels, match_key, mention
+from ..._data.matching import per_row
+from ..._data.notices import warn
 from ..._data.results import freeze
 from ..._data.sheets import Sheet, axis_labels, read_sheet
 from ..._data.storage import Fields, Record, migration
@@ -18,11 +19,21 @@ from ..._runtime.tasks import Runner
 from .compromise import Compromise, weigh
 from .standardize import Standardized, standardize
 
+_NAMED_TABLES = 4  # In one warning.
+_THREADED_CELLS = 2e4  # In smaller tables Python's share dominates, however many there are.
+
 
 def _observed_rows(sheet: Sheet) -> Array | None:
     """Which rows have an observed cell, or None if all do."""
     suspects = np.isnan(sheet.values[:, 0])
     return np.asarray(~np.isnan(sheet.values).all(1)) if np.count_nonzero(suspects) else None
+
+
+def _only(rows: Array | None, sheet: Sheet) -> Sheet:
+    """These rows, or all. Unlabelled ones keep their old numbers."""
+    if rows is None:
+        return sheet
+    return sheet._replace(rows=axis_labels(sheet, 0, "").rows(0)).take(rows)
 
 
 def _refuse_unobserved(sheets: list[Sheet], columns: Labels, what: str) -> None:
@@ -42,25 +53,27 @@ def _standardize(
     labels = [Labels(sheet.values.shape, None, (sheet.rows, sheet.columns)) for sheet in sheets]
     tasks = [(s.values, scale, *more) for s, *more in zip(sheets, names, labels, strict=True)]
     cells = sum(sheet.values.size for sheet in sheets)
-    if cells <= 2e4 * len(sheets):  # Python's share dominates, however many tables there are.
+    if cells <= _THREADED_CELLS * len(sheets):
         runner = Runner(1)
     results = runner.unless_small(20 * cells).map(standardize, tasks)
-    for result, where, own in zip(results, names, labels, strict=True):
-        if result.constant.size:
-            warn(
-                f"Columns of {where} are constant or wholly missing, so they contribute zero "
-                f"there: {mention(own.rows(1)[result.constant])}."
-            )
+    constant = [
+        f"In {where}: {mention(own.rows(1)[result.constant])}."
+        for result, where, own in zip(results, names, labels, strict=True)
+        if result.constant.size
+    ]
+    if constant:
+        others = len(constant) - _NAMED_TABLES
+        warn(
+            "Some columns are constant or wholly missing in a table, so they contribute zero "
+            f"there. {' '.join(constant[:_NAMED_TABLES])}"
+            + (f" And in {others} more." if others > 0 else "")
+        )
     return results
 
 
 def _mass_scales(masses: Any, variables: Labels) -> Array:
-    size, names = variables.shape[0], variables.given(0)
-    if isinstance(masses, dict) or (is_from(masses, "pandas", "Series") and names is not None):
-        keys, masses = zip(*masses.items(), strict=True)
-        order = positions(variables.rows(0), as_levels(keys), "masses")
-        masses = masses if order is None else [masses[k] for k in order]
-    values = as_matrix(masses, "masses").ravel()
+    size = variables.shape[0]
+    values = as_matrix(per_row(masses, variables, "masses", exact=True).tolist(), "masses").ravel()
     if len(values) != size or values.min() < 0.0 or not values.any():
         raise ValueError(
             f"masses must be {size} numbers, one for each variable: none negative, not all zero."
@@ -112,12 +125,7 @@ class Study(Record):
         shared = axis_labels(given.sheets[0], *shared_axis)
         _refuse_unobserved((given if dual else given.flipped()).sheets, shared, shared_axis[1])
         kept = [_observed_rows(sheet) if dual else None for sheet in given.sheets]
-        sheets = [
-            sheet
-            if rows is None
-            else sheet._replace(rows=axis_labels(sheet, 0, "").rows(0)).take(rows)
-            for sheet, rows in zip(given.sheets, kept, strict=True)
-        ]
+        sheets = list(map(_only, kept, given.sheets))
         done = _standardize(sheets, scale, list(map(given.where, range(len(sheets)))), runner)
         mass_scales = None if masses is None else _mass_scales(masses, shared)
         for k, table in enumerate(done if mass_scales is not None else ()):
@@ -134,28 +142,12 @@ class Study(Record):
 
     def with_tables(self, tables: Any) -> "Study":
         """The same analysis of other tables with these variables."""
-        given = read_tables(tables)
+        given = read_tables(tables, self.shared.given(0))
         given = given._replace(
-            sheets=[self._lined_up(s, given.where(k)) for k, s in enumerate(given.sheets)]
+            sheets=[s.lined_up(self.shared, given.where(k)) for k, s in enumerate(given.sheets)]
         )
         masses = None if self.mass_scales is None else np.square(self.mass_scales)
         return self.read(given, self.dual, self.scale, self.normalize, masses, Runner())
-
-    def _lined_up(self, sheet: Sheet, where: str) -> Sheet:
-        wanted, size = self.shared.given(0), self.shared.shape[0]
-        if wanted is not None and sheet.columns is not None:
-            order = positions(wanted, sheet.columns, f"Compared with the fit, {where}")
-            return (
-                sheet
-                if order is None
-                else sheet._replace(values=sheet.values[:, order], columns=wanted)
-            )
-        if sheet.values.shape[1] != size:
-            what = "variables" if self.dual else "rows"
-            raise ValueError(
-                f"There are {sheet.values.shape[1]} {what} in {where}, but the fit has {size}."
-            )
-        return sheet
 
     def block(self, table: Array) -> Array:
         """A table with what is shared in its columns."""
@@ -183,14 +175,14 @@ class Study(Record):
             f"There is no table {table!r}. The tables are {mention(self.names.rows(0), 20)}."
         )
 
-    def prepare(self, table: Any) -> Array:
-        """Preprocess a new table as the others were: by its own means and spreads."""
-        sheet = read_sheet(table, "new_table")
+    def prepare(self, table: Any) -> tuple[Array, Labels]:
+        """Preprocess a new table by its own means and spreads, and label its own side."""
+        sheet = read_sheet(table, "new_table", self.shared.given(0) if self.dual else None)
         if self.dual:
-            sheet = self._lined_up(sheet, "new_table")
-            rows = _observed_rows(sheet)
-            sheet = sheet if rows is None else sheet.take(rows)
+            sheet = sheet.lined_up(self.shared, "new_table")
+            sheet = _only(_observed_rows(sheet), sheet)
         else:
-            sheet = self._lined_up(sheet.flipped(), "new_table").flipped()
+            sheet = sheet.flipped().lined_up(self.shared, "new_table").flipped()
         values = _standardize([sheet], self.scale, ["new_table"], Runner(1))[0].values
-        return values if self.mass_scales is None else values * self.mass_scales
+        own = axis_labels(sheet, 0 if self.dual else 1, self.own[0].name(0))
+        return values if self.mass_scales is None else values * self.mass_scales, own
