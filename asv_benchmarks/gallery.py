@@ -1,24 +1,52 @@
-"""Draw the README's figure. Run it as ``python -m asv_benchmarks.gallery``."""
+"""Draw the manual's figures, by running its pages.
 
-import xarray as xr
+``python -m asv_benchmarks.gallery [PAGE ...]`` runs each page's code in an empty folder, and keeps
+every file that the code saves and the page shows.
+"""
+
+import contextlib
+import re
+import sys
+import tempfile
+from pathlib import Path
+
 from matplotlib import pyplot
-from tensorly.datasets import load_covid19_serology
-
-import fastmultiway as fm
+from PIL import Image
 
 from .report import DOCS
 
+PAGES = {page.name: page for page in [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]}
+_COLOURS = 256  # A palette makes the files a third of the size.
+
+
+def code_of(page: Path) -> str:
+    text = page.read_text(encoding="utf-8")
+    return "\n".join(re.findall(r"^```python\n(.*?)^```", text, re.M | re.S))
+
+
+def figures_of(page: Path) -> set[str]:
+    return set(re.findall(r"\]\((?:docs/)?figures/(.*?)\)", page.read_text(encoding="utf-8")))
+
+
+def run(page: Path, folder: Path) -> None:
+    with contextlib.chdir(folder):
+        exec(compile(code_of(page), page.name, "exec"), {"__name__": "__main__"})
+    pyplot.close("all")
+
 
 def main() -> None:
-    data, options = load_covid19_serology(), {"center": "Sample"}
-    labels = {"Antigen": list(data.ticks[1]), "Receptor": list(data.ticks[2])}
-    x = xr.DataArray(data.tensor, labels, ("Sample", *labels))
-    result = fm.tucker_stability(x, (4, 3, 4), l1=dict.fromkeys(labels, "auto"), rng=0, **options)
-    figure, axes = pyplot.subplots(1, 3, figsize=(12, 3.6), layout="constrained")
-    fm.plot.loadings(fm.tucker(x, (4, 3, 4), **options), result, mode="Receptor", ax=axes[0])
-    fm.plot.loading_frequencies(result, mode="Receptor", ax=axes[1])
-    fm.plot.intervals(result, mode="Receptor", ax=axes[2])
-    figure.savefig(DOCS / "figures" / "stability.png", dpi=110, metadata={"Software": None})
+    for page in (PAGES[name] for name in sys.argv[1:] or PAGES):
+        if figures_of(page):
+            with tempfile.TemporaryDirectory() as folder:
+                run(page, Path(folder))
+                for drawn in Path(folder).glob("*.png"):
+                    if drawn.name in figures_of(page):
+                        small = (
+                            Image.open(drawn)
+                            .convert("RGB")
+                            .quantize(_COLOURS, Image.Quantize.MAXCOVERAGE)
+                        )
+                        small.save(DOCS / "figures" / drawn.name, optimize=True)
 
 
 if __name__ == "__main__":

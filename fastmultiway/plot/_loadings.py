@@ -16,6 +16,7 @@ from ._canvas import (
     heat_map,
     length_for,
     marker,
+    offering,
     palette,
     print_cells,
     room,
@@ -203,3 +204,40 @@ def loadings(
     if kind == "bars" or (kind == "auto" and size > count and second is None):
         return _bars(view, columns, count_rows(n_rows, min(count, _MOST_BARS)), level, ax)
     return _heat_map(view, second, columns, count, ax)
+
+
+def profiles(result: Any, *, component: Any = None, ax: Any = None) -> Any:
+    """Each table's scores times its weights, as curves along its own rows.
+
+    Parameters
+    ----------
+    result : Parafac2Fit
+    component : int or sequence of ints, optional
+        Those to draw, numbered from 1. The default is all.
+    ax : matplotlib.axes.Axes, optional
+
+    Examples
+    --------
+    >>> import fastmultiway as fm
+    >>> tables = fm.simulate_tables((12, 15, 13), 6, 2, rng=0).tables
+    >>> ax = fm.plot.profiles(fm.parafac2(tables, 1))
+    """
+    fit = offering(result, "row_labels", "a model whose tables have their own rows, as PARAFAC2")
+    view, ax = ModeView.of(fit, 0), canvas(ax, 6.0, 3.8)
+    columns, every = view.columns(component), palette(view.loadings.shape[1])
+    colours = [every[k] for k in columns]
+    scales = [any_scale(rows) for rows in fit.row_labels]
+    across = fit.row_labels[0].name(0) + scales[0].unit
+    if any(scale.names is not None for scale in scales):  # Names differ from table to table.
+        scales, across = [Scale(np.arange(len(s)) + 1) for s in fit.scores], "Row of each table"
+    style = {
+        "linewidth": 1.0,
+        "markersize": 0,
+        "alpha": float(np.clip(8.0 / len(scales), 0.2, 0.9)),
+    }
+    for scale, scores, weights in zip(scales, fit.scores, view.loadings, strict=True):
+        draw_curves(ax, scale, (scores * weights)[:, columns], colours, **style)
+    zero_line(ax)
+    marks = [Line2D([], [], color=colour) for colour in colours]
+    legend(ax, marks, [f"Component {k + 1}" for k in columns])
+    return caption(ax, across, "Score × weight", f"One curve for each {view.name}")

@@ -51,7 +51,7 @@ def core(result: Any, *, mode: Mode = 0, ax: Any = None) -> Any:
     >>> x = fm.simulate_tucker((20, 9, 5), 2, rng=0).x
     >>> ax = fm.plot.core(fm.tucker(x, 2))
     """
-    fit = offering(result, "core", _WITH_A_CORE)
+    fit = offering(fit_in(result), "core", _WITH_A_CORE)
     at = fit.labels.mode(mode)
     others = [m for m in range(fit.core.ndim) if m != at]
     columns = list(itertools.product(*(range(1, fit.ranks[m] + 1) for m in others)))
@@ -122,7 +122,7 @@ def biplot(
     >>> x = fm.simulate_tucker((20, 9, 5), 2, rng=0).x
     >>> ax = fm.plot.biplot(fm.tucker(x, 2))
     """
-    fit = offering(result, "core", _WITH_A_CORE)
+    fit = offering(fit_in(result), "core", _WITH_A_CORE)
     labels, shown = fit.labels, fit.labels.modes(modes, "modes")
     if len(shown) != 2:
         raise ValueError(f"modes must name two modes, not {modes!r}.")

@@ -19,6 +19,7 @@ _IDENTIFIER = re.compile(
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?")  # "007" is a code.
 # Unlabelled rows are a spectrum or a series if this many follow each other this closely.
 _FEWEST_IN_A_SERIES, _LEAST_AUTOCORRELATION = 20, 0.9
+_DILUTION_RANGE = 100.0
 
 
 class Scale(NamedTuple):
@@ -28,11 +29,21 @@ class Scale(NamedTuple):
     names: Array | None = None
     unit: str = ""
 
+    def _is_a_dilution(self) -> bool:
+        """Whether the places span decades, in steps that are more even on a log scale."""
+        places = np.unique(self.places).astype(float)
+        if places[0] <= 0.0 or places[-1] < _DILUTION_RANGE * places[0]:
+            return False
+        linear, log = (np.diff(p).max() / np.ptp(p) for p in (places, np.log(places)))
+        return bool(log < linear and np.median(places) < places[-1] / 10.0)
+
     def mark(self, axis: Any) -> None:
         if self.names is not None:
             name_ticks(axis, self.names)
         elif self.places.dtype.kind == "M":
             date_ticks(axis)
+        elif self._is_a_dilution():
+            axis.axes.set(**{f"{axis.axis_name}scale": "log"})
         elif (self.places % 1 == 0).all():
             whole_ticks(axis)
 

@@ -119,6 +119,12 @@ def _one_mode_panels(result: Any, mode: Mode, color: Any) -> list[Panel]:
     return panels + [shares] * (component_shares(view.fit) is not None)
 
 
+def _filled(panels: list[Panel], result: Any) -> list[Panel]:
+    """Put the components' shares where a row of three would have a hole."""
+    has_shares = component_shares(fit_in(result)) is not None
+    return panels + [shares] * (has_shares and len(panels) % 3 == 2)
+
+
 def _panels(result: Any, mode: Mode | None, color: Any) -> list[Panel]:
     if isinstance(result, SupportStability):
         return [partial(frequencies, mode=mode), support_sizes, jaccard_histogram, jaccard_matrix]
@@ -135,9 +141,9 @@ def _panels(result: Any, mode: Mode | None, color: Any) -> list[Panel]:
         filler = stable_shares if hasattr(result, "modes") else intervals
         return panels + [filler] * (len(panels) == 5)
     if hasattr(result, "candidates"):
-        return [scree, *panels]
+        return _filled([scree, *panels], result)
     if hasattr(result, "best_index"):
-        return [path, partial(path, by="size"), *panels]
+        return _filled([path, partial(path, by="size"), *panels], result)
     return _fit_panels(fit_in(result), color)
 
 

@@ -71,8 +71,9 @@ def name_ticks(axis: Any, labels: Sequence[Any] | Array) -> None:
     texts = [text_of(label) for label in labels]
     longest = max(map(len, texts), default=0)
     across = axis.axis_name == "x"
-    turned = across and longest > 2 and longest * len(texts) > 36
-    points = 0.7 * SMALL * longest + 4 if across and not turned else LINE
+    width = 0.62 * SMALL * longest + 4
+    turned = across and longest > 2 and width * len(texts) > 72.0 * (inches(axis.axes)[0] - 0.3)
+    points = width if across and not turned else LINE
     axis.set_major_locator(_RoomyLocator(len(texts), points))
     axis.set_major_formatter(
         FuncFormatter(lambda at, _: texts[round(at)] if 0 <= round(at) < len(texts) else "")
@@ -156,10 +157,10 @@ def name_points(ax: Any, *groups: tuple[Array, Sequence[Any] | Array, str]) -> N
 def legend(ax: Any, handles: Sequence[Any], labels: Iterable[Any], title: str = "") -> None:
     """Explain the marks above the axes, where the legend can hide none of them."""
     texts = [text_of(label) for label in labels]
-    widths = np.array([0.55 * len(text) + 2.8 for text in texts]) * SMALL / 72.0
+    widths = np.array([0.52 * len(text) + 2.6 for text in texts]) * SMALL / 72.0
     columns = len(texts)
     while (
-        columns > 1 and sum(widths[k::columns].max() for k in range(columns)) > inches(ax)[0] + 0.3
+        columns > 1 and sum(widths[k::columns].max() for k in range(columns)) > inches(ax)[0] + 0.7
     ):
         columns -= 1
     by_column = np.argsort(np.arange(len(texts)) % columns, kind="stable")  # To read across.
