@@ -185,6 +185,17 @@ def test_the_figures_of_statis():
     assert legend_of(fm.plot.individuals(fit, "arm")) == ["a", "b"]
 
 
+def test_profiles_follow_each_tables_own_rows():
+    times = [np.arange(count) / 2.0 for count in (8, 9, 11)]
+    tables = [pd.DataFrame(np.outer(np.sin(t), [1, 2, 4]), pd.Index(t, name="t")) for t in times]
+    fit = fm.parafac2(tables, 1)
+    for line, time, scores, weights in zip(
+        fm.plot.profiles(fit).lines, times, fit.scores, fit.weights, strict=False
+    ):
+        close(line.get_xydata(), np.c_[time, scores * weights])
+    assert "t" in [ax.get_xlabel() for ax in fm.plot.overview(fit).axes]
+
+
 def test_an_overview_of_one_mode():
     for kind in ("tucker", "tucker_stability", "rank_selection"):
         figure = fm.plot.overview(result_of(kind), mode="$gene^$")

@@ -9,7 +9,7 @@ from .._data.notices import optional
 optional("matplotlib")
 
 from ._choices import path, scree  # noqa: E402
-from ._loadings import loadings  # noqa: E402
+from ._loadings import loadings, profiles  # noqa: E402
 from ._models import biplot, core, diagnostics, shares  # noqa: E402
 from ._overview import overview  # noqa: E402
 from ._scores import scores  # noqa: E402
@@ -39,6 +39,7 @@ __all__ = [
     "loadings",
     "overview",
     "path",
+    "profiles",
     "rv",
     "scores",
     "scree",

@@ -95,7 +95,8 @@ def heat_map(
     colours, low, high = ("Blues", 0.0, 1.0) if shares else ("coolwarm", -reach, reach)
     shown = np.ma.masked_equal(cells, 0.0)
     image = ax.imshow(shown, colours, aspect="auto", interpolation="nearest", vmin=low, vmax=high)
-    colour_bar(ax, image, f"{unit} (white is exactly 0)" if shown.mask.any() else unit)
+    bar = colour_bar(ax, image, f"{unit} (white is exactly 0)" if shown.mask.any() else unit)
+    bar.ax.set_ylim(low if (cells < 0.0).any() else 0.0, high)
     name_ticks(ax.yaxis, rows)
     name_ticks(ax.xaxis, columns)
     return ax
@@ -105,12 +106,14 @@ def print_cells(ax: Any) -> None:
     """Write a heat map's values in its cells, if they fit. Colour alone is read only roughly."""
     image, (width, height) = ax.images[-1], inches(ax) * 72.0
     cells = image.get_array()
+    reach = image.norm.vmax
+    form = "z.2f" if 0.1 <= reach < 10.0 else "z.0f" if 100.0 <= reach < 1e5 else "z.2g"
     if cells.shape[0] * 1.5 * LINE > height or cells.shape[1] * 4.0 * SMALL > width:
         return
     for row, column in np.argwhere(~np.ma.getmaskarray(cells)):
         value = cells[row, column]
         dark = np.dot(image.to_rgba(value)[:3], _LUMINANCE) < 0.5
-        text, colour = f"{value:z.2f}".replace("-", "−"), "white" if dark else INK
+        text, colour = format(value, form).replace("-", "−"), "white" if dark else INK
         ax.text(column, row, text, ha="center", va="center", size=SMALL, color=colour)
 
 

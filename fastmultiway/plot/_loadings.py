@@ -23,7 +23,7 @@ from ._canvas import (
     say,
 )
 from ._modes import ModeView, count_rows, leading_rows, part_title
-from ._order import Scale, any_scale
+from ._order import Scale, any_scale, scale_of
 from ._text import caption, legend, name_ticks
 
 _KINDS = "auto", "curves", "bars", "heatmap"
@@ -207,7 +207,7 @@ def loadings(
 
 
 def profiles(result: Any, *, component: Any = None, ax: Any = None) -> Any:
-    """Each table's scores times its weights, as curves along its own rows.
+    """Each table's scores times its weights, along its own rows: curves if they have an order.
 
     Parameters
     ----------
@@ -226,18 +226,18 @@ def profiles(result: Any, *, component: Any = None, ax: Any = None) -> Any:
     view, ax = ModeView.of(fit, 0), canvas(ax, 6.0, 3.8)
     columns, every = view.columns(component), palette(view.loadings.shape[1])
     colours = [every[k] for k in columns]
-    scales = [any_scale(rows) for rows in fit.row_labels]
-    across = fit.row_labels[0].name(0) + scales[0].unit
-    if any(scale.names is not None for scale in scales):  # Names differ from table to table.
-        scales, across = [Scale(np.arange(len(s)) + 1) for s in fit.scores], "Row of each table"
-    style = {
-        "linewidth": 1.0,
-        "markersize": 0,
-        "alpha": float(np.clip(8.0 / len(scales), 0.2, 0.9)),
-    }
+    found = [scale_of(*table) for table in zip(fit.row_labels, fit.scores, strict=True)]
+    scales = [scale for scale in found if scale and scale.names is None]
+    style = {"linewidth": 1.0, "markersize": 0, "alpha": float(np.clip(8.0 / len(found), 0.2, 0.9))}
+    if len(scales) == len(found):
+        across, title = fit.row_labels[0].name(0) + scales[0].unit, f"A curve for each {view.name}"
+    else:
+        scales = [Scale(np.arange(len(scores)) + 1) for scores in fit.scores]
+        across, title = "Position in its table", f"A point for each row of each {view.name}"
+        style |= {"linewidth": 0.0, "markersize": 3}
     for scale, scores, weights in zip(scales, fit.scores, view.loadings, strict=True):
         draw_curves(ax, scale, (scores * weights)[:, columns], colours, **style)
     zero_line(ax)
     marks = [Line2D([], [], color=colour) for colour in colours]
     legend(ax, marks, [f"Component {k + 1}" for k in columns])
-    return caption(ax, across, "Score × weight", f"One curve for each {view.name}")
+    return caption(ax, across, "Score × weight", title)

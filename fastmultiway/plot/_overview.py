@@ -19,7 +19,7 @@ from .._stability.metrics import SupportStability
 from .._views import factors_of, fit_in
 from ._canvas import heat_map
 from ._choices import path, scree
-from ._loadings import loadings
+from ._loadings import loadings, profiles
 from ._models import biplot, core, shares
 from ._modes import ModeView, centred_modes, component_shares
 from ._scores import scores
@@ -87,7 +87,8 @@ def _mode_panels(result: Any, color: Any) -> list[Panel]:
 def _fit_panels(fit: Any, color: Any) -> list[Panel]:
     if hasattr(fit, "rv"):
         return [rv, scree, *_mode_panels(fit, color), compromise, trajectories]
-    panels = _mode_panels(fit, color) + [shares] * (component_shares(fit) is not None)
+    panels = _mode_panels(fit, color) + [profiles] * hasattr(fit, "row_labels")
+    panels += [shares] * (component_shares(fit) is not None)
     if hasattr(fit, "core"):
         panels.append(core)
         unordered = [view.at for view in _reduced_views(fit) if view.scale is None]
