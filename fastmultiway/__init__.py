@@ -8,9 +8,10 @@ from ._data.storage import load
 from ._models.parafac2.dense import parafac2
 from ._models.parafac2.fit import Parafac2Fit
 from ._models.statis.dense import statis, statis_dual
-from ._models.statis.fit import SparseStatisFit, StatisFit
+from ._models.statis.fit import StatisFit
 from ._models.statis.path import SparseStatisPath, sparse_statis_dual_path
 from ._models.statis.sparse import sparse_statis_dual
+from ._models.statis.sparse_fit import SparseStatisFit
 from ._models.statis.stability import statis_dual_stability
 from ._models.statis.stability_result import StatisStability
 from ._models.tucker.criteria import pick_ranks

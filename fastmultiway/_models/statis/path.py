@@ -15,9 +15,9 @@ from ..._runtime.tasks import Runner
 from ..._runtime.threads import serial_blas
 from .compromise import Compromise
 from .estimator import N_PENALTIES, read_share, walk_and_choose
-from .fit import SparseStatisFit
 from .solver import AxesProblem, Settings
 from .sparse import fit_of, pose, trouble_with
+from .sparse_fit import SparseStatisFit
 from .study import Study, refuse_too_many
 
 

@@ -16,7 +16,8 @@ from .starts import strongest_pairs
 
 LEVEL = 0.05  # The chance that any noise variable passes.
 _EDGE_MARGIN = 2.0  # In Tracy–Widom units. Noise passes it once in a hundred times.
-_EDGE_GRID = 1.0 / (1.0 + np.exp(np.linspace(-7.0, 7.0, 100)))  # c times the largest variance.
+# The values of c, times the largest variance, at which `_edge` looks for its minimum.
+_EDGE_GRID = 1.0 / (1.0 + np.exp(np.linspace(-7.0, 7.0, 100)))
 _EDGE_VARIANCES = 500  # So many quantiles stand for all the variances.
 _PAIR_LEVEL = 0.02  # The chance that noise has a pair close enough to start an axis.
 _ROW_SDS = 2.0  # Rows are shrunk to this many sampling SDs above the mean square of all.
@@ -34,7 +35,7 @@ class Signal(NamedTuple):
 
 
 def _edge(variances: Array, others: float, margin: float = _EDGE_MARGIN) -> float:
-    """How far the largest eigenvalue of noise's Gram matrix reaches (El Karoui, 2007).
+    """How far the largest eigenvalue of noise's Gram matrix reaches: the Marchenko–Pastur edge.
 
     One side of the noise has these variances v, and the other has ``others`` = m equal ones.
     The edge is the least ``m/c + Σ v/(1 − c·v)`` over c. With n variances of 1, it is (√n + √m)².

@@ -9,8 +9,9 @@ from ..._runtime.tasks import Runner
 from ..._runtime.threads import serial_blas
 from .compromise import Compromise
 from .estimator import MAX_ITER, TOL, Estimate, Estimator
-from .fit import SparseStatisFit, shared_fields
+from .fit import shared_fields
 from .normal_scores import NormalScores
+from .sparse_fit import SparseStatisFit
 from .study import Study, refuse_too_many
 
 

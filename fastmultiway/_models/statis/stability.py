@@ -21,9 +21,9 @@ from ..._stability.metrics import read_threshold
 from ..._stability.schemes import REBUILDING, Design, read_scheme
 from .compromise import weigh
 from .estimator import PATH_TOL, Estimator
-from .fit import SparseStatisFit
 from .normal_scores import NormalScores
 from .sparse import fit_in_full, pose, trouble_with
+from .sparse_fit import SparseStatisFit
 from .stability_result import StatisStability
 from .study import Study
 

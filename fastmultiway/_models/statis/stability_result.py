@@ -14,7 +14,8 @@ from ..._runtime.tasks import Runner
 from ..._runtime.threads import serial_blas
 from ..._stability.driver import Stability, percentiles
 from ..._stability.metrics import SupportStability
-from .fit import SparseStatisFit, shared_fields
+from .fit import shared_fields
+from .sparse_fit import SparseStatisFit
 
 _NAMED = 6  # Loadings of each axis in a summary.
 
