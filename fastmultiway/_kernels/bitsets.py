@@ -10,14 +10,51 @@ import numpy as np
 from numba import prange, types
 from numpy.typing import NDArray
 
-from .._compiler.arrays import ConstVector, Matrix, Vector, as_int, matrix_at, new_integers
+from .._compiler.arrays import (
+    ConstIntegers,
+    ConstMatrix,
+    ConstVector,
+    Matrix,
+    Vector,
+    as_int,
+    matrix_at,
+    new_integers,
+    new_matrix,
+)
 from .._compiler.bits import PANEL, count_shared_bits
-from .._compiler.decorators import kernel, parallel_kernel
+from .._compiler.decorators import inline, kernel, parallel_kernel
 from .._compiler.lanes import LANES
 
 Panels = Annotated[NDArray[np.int64], types.Array(types.int64, 3, "C")]
 
 BAND = 64  # Sets that stay in cache while all earlier ones pass by. A multiple of `PANEL`.
+
+
+@inline
+def _score(
+    shared: ConstIntegers, sizes: ConstVector, repeats: ConstVector, s: int, start: int, out: Vector
+) -> float:
+    """``out[j] = J(s, start + j)``. Returns ``Σ repeats[t] · J(s, t)`` over these sets t > s."""
+    own, others, copies, total = sizes[s], sizes[start:], repeats[start:], 0.0
+    for j in range(out.size):
+        union = own + others[j] - shared[j]
+        out[j] = index = shared[j] / union if union > 0.0 else 1.0
+        total += index * copies[j] * (start + j > s)
+    return total
+
+
+@inline
+def _store_tile(indices: ConstMatrix, top: int, start: int, stop: int, matrix: Matrix) -> None:
+    """Write rows from ``top``, and columns ``start:stop``, on both sides of the diagonal."""
+    height = min(LANES, stop - top)
+    for i in range(height):
+        row = matrix[top + i, start:stop]
+        for j in range(row.size):
+            row[j] = indices[i, j]
+    for j in range(stop - start):
+        row = matrix[start + j, top:]
+        for i in range(height):
+            row[i] = indices[i, j]
 
 
 @kernel
@@ -36,21 +73,21 @@ def compare_bands(
     is empty, and sets ``sums[band] = Σ repeats[s] · repeats[t] · J(s, t)`` over s < t.
     """
     shared = matrix_at(new_integers(LANES * BAND), 0, LANES, BAND)
+    indices = new_matrix(LANES, BAND)
     for band in range(first, last):
         start, total = band * BAND, 0.0
         stop = min(start + BAND, sizes.size)
         for top in range(0, stop, LANES):
-            for at in range(max(start, top // PANEL * PANEL), stop, PANEL):
+            for at in range(start, stop, PANEL):
                 left, right = panels[top // PANEL], panels[at // PANEL]
                 count_shared_bits(left, top % PANEL, right, shared, at - start)
-            for s in range(top, min(top + LANES, stop)):
-                for t in range(max(start, s), stop):
-                    common = shared[s - top, t - start]
-                    union = sizes[s] + sizes[t] - common
-                    index = common / union if union > 0.0 else 1.0
-                    total += index * repeats[s] * repeats[t] if t != s else 0.0
-                    if matrix.size:
-                        matrix[s, t] = matrix[t, s] = index
+            for i in range(min(LANES, stop - top)):
+                s, row = top + i, indices[i]
+                total += repeats[s] * _score(
+                    shared[i], sizes, repeats, s, start, row[: stop - start]
+                )
+            if matrix.size:
+                _store_tile(indices, top, start, stop, matrix)
         sums[band] = total
 
 
