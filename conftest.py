@@ -20,6 +20,9 @@ SLOW_LIST = Path(__file__).parent / "tests" / "slow_without_jit.txt"
 
 def pytest_addoption(parser):
     parser.addoption(
+        "--quick", action="store_true", help="Run only the tests that also run without the JIT."
+    )
+    parser.addoption(
         "--patience",
         type=float,
         default=0.0,
@@ -32,12 +35,12 @@ def pytest_addoption(parser):
     )
 
 
-def pytest_collection_modifyitems(items):
-    if INTERPRETED:
+def pytest_collection_modifyitems(config, items):
+    if INTERPRETED or config.getoption("quick"):
         slow = set(SLOW_LIST.read_text(encoding="utf-8").splitlines())
         for item in items:
             if item.get_closest_marker("needs_jit") or item.nodeid in slow:
-                item.add_marker(pytest.mark.skip(reason="Needs compiled kernels"))
+                item.add_marker(pytest.mark.skip(reason="Slow, or needs compiled kernels"))
 
 
 @pytest.hookimpl(wrapper=True)
