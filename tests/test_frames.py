@@ -88,6 +88,7 @@ def changed(frame, row, column, value):
         (pd.concat([LONG, LONG[4:5]]), r"repeated: row 4 \('a', 'TNF', 2019\)"),
         (changed(LONG, 4, "value", "<0.5"), r"'<0.5' at row 4 \('a', 'TNF', 2019\)"),
         (changed(LONG, 4, "gene", "tnf"), "only in case: 'TNF' and 'tnf'"),
+        (changed(LONG, 4, "gene", "TNF."), "only in a last mark: 'TNF' and 'TNF.'"),
         (changed(LONG, 4, "gene", None), "'gene' is blank at row 4"),
         (LONG.drop(columns="year"), "no column named 'year'"),
     ],
@@ -116,6 +117,12 @@ def test_odd_spaces_and_a_trailing_separator():
     close(x.values, CUBE.values)
     wide = pd.read_csv(io.StringIO(WIDE.to_csv(index=False).replace("\n", ",\n")))
     close(fm.from_tables(wide.groupby("year")).values, CUBE.values)
+
+
+def test_typography_does_not_split_a_label():
+    frame = LONG.assign(site="d'" + LONG.site + "-1")
+    typed = changed(changed(frame, 4, "site", "d’a–1"), 5, "gene", "ＴＮＦ")
+    close(fm.from_long(typed, MODES, "value").values, CUBE.values)
 
 
 def test_modes_go_by_name_and_rows_by_label():

@@ -164,6 +164,8 @@ def test_a_column_named_like_an_id_labels_the_rows(library, name, kind):
         ("mouse", IDS),
         ("pH", [f"7,{k}" for k in range(12)]),
         ("mass", [f"{k} kg" for k in range(12)]),
+        ("mass", [f"{k}.5 ± 0.2" for k in range(12)]),
+        ("cost", [f"${k + 1},200" for k in range(12)]),
     ],
 )
 def test_a_doubtful_column_is_refused_by_name(library, name, values):
@@ -176,6 +178,18 @@ def test_a_doubtful_column_is_refused_by_name(library, name, values):
 @pytest.mark.parametrize("name", ["acid", "NO", "cases", "sample 1", "ID_07", "cell_number"])
 def test_measurements_are_not_taken_for_ids(name):
     assert fm.from_tables([PLAIN.assign(**{name: IDS})]).shape == (12, 5, 1)
+
+
+@pytest.mark.parametrize("form", ["{:02}.03.2020", "{}a", "{}-19", "2020-03-{:02}", "S {}"])
+def test_names_with_digits_label_the_rows(form):
+    names = [form.format(k + 1) for k in range(12)]
+    assert fm.from_tables([PLAIN.assign(key=names)])["key"].values.tolist() == names
+
+
+def test_a_row_of_totals_is_refused():
+    with pytest.raises(ValueError, match="row 'Total' summarises"):
+        fm.tucker(pd.concat([TABLE, TABLE.sum().to_frame("Total").T]), 1)
+    assert read_array(TABLE.rename({"s0": "Total"}))[1].shape == (12, 4)
 
 
 def test_several_naming_columns():
@@ -266,7 +280,7 @@ STAGES = ["early", "middle", "late"]
     ],
 )
 def test_times_come_in_their_own_order(library, times):
-    frame = LONG.assign(year=times * 48).iloc[[2, *range(3, 144), 1, 0]]
+    frame = LONG.assign(year=pd.Series(times * 48, dtype=object)).iloc[[2, *range(3, 144), 1, 0]]
     close(fm.from_long(library(frame), CUBE.dims, "y").values, CUBE.values)
 
 
@@ -285,7 +299,8 @@ def test_ordered_categories_keep_their_order():
 @pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])
 def test_times_keep_their_day_and_zone(unit, zone):
     days = pd.date_range("2020-03-01", periods=3, tz=zone)
-    frame = polars(LONG).with_columns(year=pl.Series(list(days.to_pydatetime()) * 48))
+    clock = pl.Series(list(days.tz_localize(None).to_pydatetime()) * 48)
+    frame = polars(LONG).with_columns(year=clock.dt.replace_time_zone(zone))
     x = fm.from_long(frame.with_columns(pl.col("year").dt.cast_time_unit(unit)), CUBE.dims, "y")
     close(x.values, CUBE.values)
     fit = fm.hosvd(x, 2)

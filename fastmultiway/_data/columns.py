@@ -17,8 +17,7 @@ def tidy(labels: Iterable[Any], where: str) -> list[Any]:
     cleaned = list(map(trimmed, labels))
     spellings: dict[str, tuple[str, str]] = {}
     for at, label in enumerate(cleaned):
-        if isinstance(label, str) and label:
-            key = match_key(label)
+        if isinstance(label, str) and (key := match_key(label)):
             known, cleaned[at] = spellings.setdefault(key.casefold(), (key, label))
             if known != key:
                 raise ValueError(
@@ -26,6 +25,17 @@ def tidy(labels: Iterable[Any], where: str) -> list[Any]:
                     "them alike, or rename one if they are different."
                 )
     return cleaned
+
+
+def refuse_stray_stops(labels: Iterable[Any], where: str) -> None:
+    """A full stop after one copy of a label would make a level of its own."""
+    known = dict.fromkeys(label for label in labels if isinstance(label, str))
+    for label in known:
+        if label.endswith((".", ",", ";")) and label[:-1] in known:
+            raise ValueError(
+                f"{where} has labels that differ only in a last mark: {label[:-1]!r} and "
+                f"{label!r}. Spell them alike, or rename one if they are different."
+            )
 
 
 def read_index(index: Any) -> tuple[Array, tuple[Coordinate, ...]]:
@@ -101,6 +111,7 @@ def read_labels(column: Any, where: str) -> Coded:
     if levels.dtype.kind in "OU":
         cleaned = tidy(levels.tolist(), where)
         known = dict.fromkeys(cleaned[at] for at in order if cleaned[at] != "")
+        refuse_stray_stops(known, where)
         places = {label: at for at, label in enumerate(known)}
         levels = as_levels(list(places))
         renumbered = np.array([places.get(label, -1) for label in cleaned], np.intp)
@@ -117,7 +128,7 @@ def parse_number(value: Any) -> float | None:
     """NaN for a blank, and None for anything that is not a number."""
     try:
         if isinstance(value, str):
-            value = trimmed(value).replace("\N{MINUS SIGN}", "-")
+            value = match_key(value)
             if not value or "_" in value:
                 return None if value else math.nan
         return float(value)

@@ -8,13 +8,14 @@ import numpy as np
 
 from .checks import Array
 from .columns import is_numeric, parse_number, read_numbers
-from .keys import mention, repeats
+from .keys import match_key, mention, repeats
 
 _FEWEST_EVEN_ROWS = 10
 # Rounded wavelengths stray from their grid. Ten random values all fall this near one, in steps,
 # in a few columns out of a billion.
 _OFF_GRID = 0.1
 _SCREENED_ROWS = 6
+_ROUNDED = 0.01  # How far a printed total may be from the sum of the printed cells.
 _WAY_OUT = (
     "Drop it or make it the index. If it is a variable, pass arrays, or xarray.DataArray(table) "
     "to keep the labels."
@@ -47,9 +48,17 @@ _HEADERS = {
 }
 # A number with a decimal comma, a thousands mark, a bound, a currency or a unit.
 _DRESSED_NUMBER = re.compile(
-    r"[<>≤≥~=$€£¥(+−'\s-]*(\d{1,3}([.,'’\s]\d{3})+|\d*)([.,]\d+|(?<=\d))([eE][+-]?\d+)?"
-    r"(\s*[%‰$€£¥°)*-].?|\s+[^\W\d][\w/]*|(?<=[.,]\d)\w+|(?<=[.,]\d\d)\w+)?(?<!-\d)"
+    r"""[<>≤≥~=$€£¥(+'\s-]*
+    ( \d* [.,] \d+ (?![\d.]) .*           # With decimals, whatever follows, but not 1.2.2020.
+    | \d{1,3} ([.,'\s]\d{3})+ ([.,]\d.*)?  # With thousands.
+    | \d+ (\s*[%‰$€£¥°)*-] | \s*°[CF] | \s*± .* | \s+[^\W\d][\w/]*)? )""",
+    re.VERBOSE,
 )
+_TOTALS = {
+    spelling
+    for word in ("total", "totals", "grand total", "sum", "all", "mean", "average")
+    for spelling in (word, word.capitalize(), word.title(), word.upper())
+}
 
 
 def naming_by_header(header: Any) -> Naming | None:
@@ -77,7 +86,7 @@ def naming(column: Any, header: Any, where: str) -> Naming | None:
         return None
     if kind is not None:
         return Naming.TEXT if kind is Naming.DOUBTFUL else kind
-    dressed = (isinstance(t, str) and _DRESSED_NUMBER.fullmatch(t.strip()) for t in texts)
+    dressed = (isinstance(t, str) and _DRESSED_NUMBER.fullmatch(match_key(t) or "") for t in texts)
     measured = any(number is not None for number in numbers) or any(dressed)
     return None if measured or len(texts) < min(2, len(column)) else Naming.TEXT
 
@@ -122,3 +131,15 @@ def refuse_counters(values: Array, headers: Array, known: set[Any], where: str) 
                 f"In {where}, column {mention([headers[column]])} counts the rows in even steps, "
                 f"like an ID or a wavelength. {_WAY_OUT}"
             )
+
+
+def refuse_totals(values: Array, rows: Array, where: str) -> None:
+    """A spreadsheet's row of totals would outweigh every true row."""
+    labels = rows.tolist()
+    for label in _TOTALS.intersection(labels):
+        at = labels.index(label)
+        others, given = np.ma.masked_invalid(np.delete(values, at, 0)), values[at]
+        for summary in (others.sum(0), others.mean(0)):
+            agrees = np.isclose(given, summary.filled(0.0), rtol=_ROUNDED) | np.isnan(given)
+            if agrees.all() and len(others) > 1:
+                raise ValueError(f"In {where}, row {label!r} summarises the others. Drop it.")

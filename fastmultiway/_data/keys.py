@@ -12,7 +12,12 @@ from .checks import Array
 from .notices import is_from, optional
 
 _INVISIBLE = dict.fromkeys(map(ord, "\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}"))
-_ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?Z?)?)?")
+# What word processors and East Asian keyboards put in place of the plain characters.
+_TYPOGRAPHY = {
+    **str.maketrans("‘’“”‐‑–—−", "''\"\"-----"),
+    **{ord("！") + step: ord("!") + step for step in range(ord("~") - ord("!") + 1)},
+}
+_ISO_DATE = re.compile(r"\d{4}[-/]\d\d([-/]\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?Z?)?)?")
 _DECIMAL = re.compile(r"[+-]?\d+(\.\d+)?")
 
 
@@ -42,7 +47,7 @@ def mention(labels: Iterable[Any], most: int = 6) -> str:
 def trimmed(label: Any) -> Any:
     """A label without the spaces round it."""
     if isinstance(label, str):
-        return (label if label.isascii() else label.translate(_INVISIBLE)).strip()
+        return (label if label.isascii() else label.translate(_INVISIBLE)).rstrip("\0").strip()
     return tuple(map(trimmed, label)) if type(label) is tuple else label
 
 
@@ -57,13 +62,15 @@ def _moment_key(moment: datetime.date) -> str:
 
 
 def match_key(label: Any) -> Any:
-    """What a label is compared by: spacing, and the type that holds a time, do not count.
+    """What a label is compared by: spacing, typography and the type that holds a time do not count.
 
     Every kind of missing label has the key None.
     """
     if isinstance(label, str):
         text = " ".join(trimmed(label).split())
-        return unicodedata.normalize("NFC", text) or None
+        return (
+            text if text.isascii() else unicodedata.normalize("NFC", text).translate(_TYPOGRAPHY)
+        ) or None
     if type(label) is int or label is None:
         return label
     if isinstance(label, tuple):
@@ -88,7 +95,7 @@ def natural_order(levels: Array) -> Array | None:
         if all(_DECIMAL.fullmatch(str(key)) for key in keys):
             keys = list(map(float, keys))
         elif all(_ISO_DATE.fullmatch(str(key)) for key in keys):
-            keys = [str(key).replace("T", " ") for key in keys]
+            keys = [str(key).replace("T", " ").replace("/", "-") for key in keys]
         else:
             return None
     if any(isinstance(key, tuple) and any(isinstance(p, str) for p in key) for key in keys):

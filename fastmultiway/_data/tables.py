@@ -7,7 +7,7 @@ import numpy as np
 
 from .arrays import count_cells, read_array
 from .checks import Array, within_limit
-from .columns import tidy
+from .columns import refuse_stray_stops, tidy
 from .groups import Groups, in_natural_order, split, table_names, without_keys
 from .joins import joined_columns
 from .keys import as_levels, counts_from_zero, identical, mention, same_labels, show
@@ -187,6 +187,7 @@ def read_tables(tables: Any, like: Array | None = None, min_rows: int = 2) -> Ta
     if groups is not None:
         groups = _named_groups(groups)
         found = _read_each(groups.tables, _labels_of_groups(groups), like, min_rows)
+        refuse_stray_stops(groups.keys, "The grouping")
         return found._replace(consecutive=groups.consecutive)
     if getattr(tables, "ndim", getattr(tables, "ndims", None)) != 3:
         raise TypeError(

@@ -9,7 +9,7 @@ import numpy as np
 
 from .checks import Array, within_limit
 from .columns import as_frame, as_pandas, read_index, read_labels, read_numbers
-from .identifiers import Naming, naming, naming_by_header, refuse_counters
+from .identifiers import Naming, naming, naming_by_header, refuse_counters, refuse_totals
 from .keys import as_levels, match_key, mention, positions, same_labels, show, trimmed
 from .labels import Coordinate, Labels
 from .notices import is_from, optional
@@ -175,6 +175,11 @@ def _read_columns(sheet: Sheet, source: _Source, known: set[Any], where: str) ->
             found[at] = kind
     sheet = _with_row_labels(sheet, source, found, where)
     kept = [at for at in range(len(headers)) if at not in found and at not in blank]
+    if found and not kept:
+        raise ValueError(
+            f"In {where}, no column holds measurements: {mention(headers[list(found)])} name the "
+            "rows. Is there a title above the header?"
+        )
     values = np.empty((len(source.native), len(kept)), order="F")
     if easy := [place for place, at in enumerate(kept) if plain[at]]:
         values[:, easy] = source.numbers([kept[place] for place in easy])
@@ -231,4 +236,6 @@ def read_frame(
     sheet = _without_blank_rows(sheet)
     if measured and sheet.values.size:
         refuse_counters(sheet.values, sheet.columns, known, where)  # type: ignore[arg-type]
+        if sheet.rows is not None and sheet.rows.dtype.hasobject:
+            refuse_totals(sheet.values, sheet.rows, where)
     return sheet
