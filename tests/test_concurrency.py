@@ -193,7 +193,7 @@ def test_ctrl_c_stops_long_calls():
             lambda: fm.select_ranks(noise, 25, n_starts=1000),
             lambda: fm.tucker_stability(x, 4, n_resamples=50_000, resampling="residual"),
             lambda: fm.sparse_tucker_path(x, 4, n_penalties=10_000, criterion="cv"),
-            lambda: fm.statis_dual_stability(noise, n_resamples=2000, retune=True),
+            lambda: fm.statis_dual_stability(noise, n_resamples=2000, retune=True, keep=0.9),
         ):
             threading.Timer(0.7, os.kill, (os.getpid(), signal.SIGINT)).start()
             try:

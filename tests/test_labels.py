@@ -175,7 +175,9 @@ def test_a_doubtful_column_is_refused_by_name(library, name, values):
             call()
 
 
-@pytest.mark.parametrize("name", ["acid", "NO", "cases", "sample 1", "ID_07", "cell_number"])
+@pytest.mark.parametrize(
+    "name", ["acid", "NO", "cases", "sample 1", "ID_07", "cell_number", "IDS", "温度"]
+)
 def test_measurements_are_not_taken_for_ids(name):
     assert fm.from_tables([PLAIN.assign(**{name: IDS})]).shape == (12, 5, 1)
 

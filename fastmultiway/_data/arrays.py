@@ -15,6 +15,7 @@ from .notices import is_from
 from .wide import axis_labels, read_frame
 
 _SMALLEST_TOTAL, _LARGEST_TOTAL = 1e-250, 1e250
+_TOO_LARGE = "Analyse a part of it."
 _FRAME_MODES = ("row", "column")  # Our names for the axes that a frame leaves unnamed.
 
 
@@ -34,7 +35,7 @@ def as_floats(x: Any, name: str) -> Array:
             raise TypeError(f"{name} is a sparse matrix. Pass {name}.toarray().")
         if is_from(x, "pyttb", "sptensor"):
             raise TypeError(f"{name} is a sparse tensor. Pass {name}.full().")
-        within_limit([count_cells(x)], name, "Analyse a part of it.")
+        within_limit([count_cells(x)], name, _TOO_LARGE)
         if type(x).__module__.partition(".")[0] == "pyttb":
             x = x.data if is_from(x, "pyttb", "tensor") else x.double()
         if is_from(x, "pandas", "Series"):
@@ -50,7 +51,7 @@ def as_floats(x: Any, name: str) -> Array:
                 f"{name} is ragged: its rows differ in length. Pad with NaN."
             ) from None
     if x.size > MAX_CELLS:
-        within_limit(x.shape, name, "Analyse a part of it.")
+        within_limit(x.shape, name, _TOO_LARGE)
     if x.dtype.kind == "c":
         raise TypeError(f"{name} is complex. Pass its real part or its modulus.")
     if x.dtype.kind not in "fiubO":
@@ -87,7 +88,8 @@ def _array_labels(x: Any) -> Labels:
     coordinates: list[Coordinate] = []
     for name, variable in x.coords.variables.items():
         # NumPy has no type for zones or categories, so those are read through pandas.
-        plain = isinstance(variable.dtype, np.dtype) and not variable.dtype.hasobject
+        kind = variable.dtype
+        plain = isinstance(kind, np.dtype) and not kind.hasobject
         if variable.dims == (name,):
             rows, more = (variable.values, ()) if plain else read_index(variable.to_index())
             rows = np.strings.strip(rows) if rows.dtype.kind == "U" else rows
@@ -96,9 +98,9 @@ def _array_labels(x: Any) -> Labels:
                 coordinates += [coordinate.on(mode) for coordinate in more]
         elif not any(c.role == "level" and c.name == name for c in coordinates):
             cells = variable.values if plain or variable.ndim != 1 else variable.to_index()
-            kind = object if is_from(cells, "pandas", "CategoricalIndex") else None
+            stored = object if is_from(cells, "pandas", "CategoricalIndex") else None
             modes = tuple(map(x.dims.index, variable.dims))
-            coordinates.append(Coordinate(str(name), modes, np.array(cells, kind).ravel()))
+            coordinates.append(Coordinate(str(name), modes, np.array(cells, stored).ravel()))
     parts = {c.name for c in coordinates if c.role == "level"}
     kept = tuple(c for c in coordinates if c.role != "note" or c.name not in parts)
     return Labels(x.shape, distinct_names(x.dims), tuple(levels), kept)
@@ -113,7 +115,7 @@ def _is_labelled(x: Any) -> bool:
 
 def _stacked(x: Sequence[Any], name: str, **how: Any) -> tuple[Array, Labels]:
     """Labelled parts, matched to the first of them, along a new first mode."""
-    within_limit([count_cells(x)], name, "Analyse a part of it.")
+    within_limit([count_cells(x)], name, _TOO_LARGE)
     parts = [read_labelled(part, f"{name}[{at}]", **how) for at, part in enumerate(x)]
     like = next(labels for _, labels in parts if labels.names)
     try:
@@ -141,7 +143,8 @@ def read_labelled(
         modes = [axis_labels(sheet, axis, title) for axis, title in enumerate(_FRAME_MODES)]
         return as_floats(sheet.values, name), Labels.joined(modes)
     if is_from(x, "xarray", "DataArray"):
-        return as_floats(x, name), _array_labels(x)
+        within_limit(x.shape, name, _TOO_LARGE)  # Before a lazy array is loaded.
+        return as_floats(x.values, name), _array_labels(x)
     rows, more = read_index(x.index)
     values = as_floats(x, name)
     title = _FRAME_MODES[0] if x.index.name is None else x.index.name

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .checks import Array
-from .keys import as_levels, match_key, mention, natural_order, trimmed
+from .keys import all_trimmed, as_levels, match_key, mention, natural_order, trimmed
 from .labels import Coordinate
 from .notices import is_from, optional
 
@@ -42,7 +42,7 @@ def read_index(index: Any) -> tuple[Array, tuple[Coordinate, ...]]:
     """A pandas index's labels, and what they do not show: its levels' names, or its order."""
     levels = as_levels(index)
     if levels.dtype.hasobject:
-        levels = as_levels(list(map(trimmed, levels)))
+        levels = all_trimmed(levels)
     if index.nlevels > 1 and any(name is not None for name in index.names):
         names = (f"level_{k}" if name is None else str(name) for k, name in enumerate(index.names))
         parts = zip(names, zip(*levels, strict=True), strict=False)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .columns import tidy
+from .columns import parse_number, tidy
 from .identifiers import naming_by_header
 from .keys import as_levels, match_key, mention, natural_order, show
 from .notices import is_from, optional
@@ -44,8 +44,17 @@ def _repeats_key(cells: Any, key: Any) -> bool:
     return len(found) <= 1 and found <= _spellings(key)
 
 
-def _first_row(table: Any) -> Sequence[Any]:
-    return table.iloc[0].tolist() if is_from(table, "pandas", "DataFrame") else table.row(0)
+def _starting_with_key(table: Any, key: Any) -> list[Any]:
+    """The headers of the columns whose first cell is a part of the key."""
+    is_pandas = is_from(table, "pandas", "DataFrame")
+    cells = table.iloc[0].to_numpy() if is_pandas else as_levels(table.row(0))
+    spellings = _spellings(key)
+    numbers = {parse_number(spelling) for spelling in spellings}
+    return [
+        table.columns[at]
+        for at, cell in enumerate(cells.tolist())
+        if (cell in numbers if type(cell) in (int, float) else _spelling(cell) in spellings)
+    ]
 
 
 def _dropped(table: Any, headers: list[Any]) -> Any:
@@ -67,17 +76,15 @@ def without_keys(groups: Groups) -> Groups:
     if not named:
         return groups
     key, table = named[0]
-    spellings, parts = _spellings(key), _parts(key)
     headers = [
         header
-        for header, cell in zip(table.columns, _first_row(table), strict=True)
-        if (cell in parts if type(cell) is float else _spelling(cell) in spellings)
-        and all(header in t.columns and t[header].shape == (len(t),) for _, t in named)
+        for header in _starting_with_key(table, key)
+        if all(header in t.columns and t[header].shape == (len(t),) for _, t in named)
         and all(_repeats_key(t[header], k) for k, t in named)
     ]
     if not headers:
         return groups
-    names = groups.names or (headers if len(headers) == len(parts) == 1 else ())
+    names = groups.names or (headers if len(headers) == len(_parts(key)) == 1 else ())
     return groups._replace(tables=[_dropped(t, headers) for t in groups.tables], names=names)
 
 

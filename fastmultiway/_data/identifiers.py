@@ -6,15 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from .._kernels.spacing import next_even_column
 from .checks import Array
 from .columns import is_numeric, parse_number, read_numbers
 from .keys import match_key, mention, repeats
 
-_FEWEST_EVEN_ROWS = 10
-# Rounded wavelengths stray from their grid. Ten random values all fall this near one, in steps,
-# in a few columns out of a billion.
-_OFF_GRID = 0.1
-_SCREENED_ROWS = 6
 _ROUNDED = 0.01  # How far a printed total may be from the sum of the printed cells.
 _WAY_OUT = (
     "Drop it or make it the index. If it is a variable, pass arrays, or xarray.DataArray(table) "
@@ -32,20 +28,24 @@ class Naming(enum.IntEnum):
     DOUBTFUL = 4  # Heads counts as well as IDs, so it is never guessed at.
 
 
-_UNIT = r"subject|subj|patient|participant|sample|specimen|individual|person|respondent|donor"
-_PLACE = r"animal|mouse|rat|site|station|plot|case|record|batch|run|trial|well|item|student|user"
+# Headers are compared in lower case, without their spaces and punctuation.
+_PEOPLE = "subject subj patient participant sample specimen individual person respondent donor"
+_THINGS = "animal mouse rat site station plot case record batch run trial well item student user"
+_CODES = "uid uuid pid ptid usubjid identifier seqn mrn barcode"
 _HEADERS = {
-    Naming.ID: re.compile(
-        rf"(?i:(.*[ _.-])?ids?|id[ _.-]\D.*|uu?id|[ps]id|ptid|usubjid|identifier|seqn|mrn|barcode"
-        rf"|({_UNIT})|({_UNIT}|{_PLACE})[ _.-]*(id|no\.?|nr\.?|num|number|code|index|#))"
-        r"|.*[a-z]I[Dd]"
+    **dict.fromkeys(f"{_THINGS} obs key code serial nr num number no".split(), Naming.DOUBTFUL),
+    **dict.fromkeys(
+        ["index", "idx", "row", "rownr", "rowno", "rownum", "rownumber", "#"], Naming.ROW_NUMBER
     ),
-    Naming.AXIS: re.compile(r"(?i)wave[ _.-]?(length|number)s?(\W*\(.*\)|\W*\[.*\]|[ _./]+nm)?"),
-    Naming.ROW_NUMBER: re.compile(r"(?i)index|idx|row([ _.]?(nr|no|num|number))?|unnamed: \d+|#|"),
-    Naming.DOUBTFUL: re.compile(
-        rf"(?i:{_PLACE}|obs|key|code|serial|nr\.?|num|number|.*[ _.-](code|nr))|[Nn]o\.?"
-    ),
+    **dict.fromkeys(f"{_PEOPLE} {_CODES}".split(), Naming.ID),
+    **{
+        stem + ending: Naming.ID
+        for stem in f"{_PEOPLE} {_THINGS}".split()
+        for ending in ("id", "ids", "no", "nr", "num", "number", "code", "index", "#")
+    },
 }
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+|\d+|#")
+_SPECTRAL_HEADER = re.compile(r"wave(length|number)s?(nm|[uµμ]m|cm1?|1cm)?")
 # A number with a decimal comma, a thousands mark, a bound, a currency or a unit.
 _DRESSED_NUMBER = re.compile(
     r"""[<>≤≥~=$€£¥(+'\s-]*
@@ -67,7 +67,18 @@ def naming_by_header(header: Any) -> Naming | None:
         return naming_by_header(parts[-1]) if parts else Naming.ROW_NUMBER
     if not isinstance(header, str):
         return None
-    return next((kind for kind, form in _HEADERS.items() if form.fullmatch(header.strip())), None)
+    words = _WORD.findall(header)
+    plain = "".join(words).lower()
+    if not words or (plain.startswith("unnamed") and len(words) == 2 and words[1].isdecimal()):
+        return None if header.strip() and not words else Naming.ROW_NUMBER
+    if plain in _HEADERS:
+        return None if words == ["NO"] else _HEADERS[plain]  # Nitric oxide.
+    first, last = words[0].lower(), words[-1].lower()
+    if last == "id" or (first == "id" and not words[1].isdecimal()):  # "ID 7" heads a subject.
+        return Naming.ID
+    if plain.startswith("wave") and _SPECTRAL_HEADER.fullmatch(plain):
+        return Naming.AXIS
+    return Naming.DOUBTFUL if last in ("code", "nr") else None
 
 
 def naming(column: Any, header: Any, where: str) -> Naming | None:
@@ -105,27 +116,10 @@ def _numbers_naming(values: Array, kind: Naming, where: str) -> Naming | None:
     return None
 
 
-def _evenly_spaced(values: Array) -> Array:
-    """The columns whose values, in any order, rise by a constant step."""
-    low, high, count = values.min(0), values.max(0), np.full(values.shape[1], len(values))
-    if np.isnan(low).any():
-        low, high = np.fmin.reduce(values), np.fmax.reduce(values)
-        count -= np.isnan(values).sum(0)
-    with np.errstate(all="ignore"):
-        step = (high - low) / (count - 1)
-        places = (values[:_SCREENED_ROWS] - low) / step
-        off_grid = (np.abs(places - places.round()) > _OFF_GRID).any(0)
-        suspects = np.flatnonzero(~off_grid & (count >= _FEWEST_EVEN_ROWS) & (step > 0.0))
-        suspects = suspects[np.isfinite(step[suspects])]
-        if not suspects.size:
-            return suspects
-        places = (np.sort(values[:, suspects], axis=0) - low[suspects]) / step[suspects]
-        return suspects[~(np.abs(places - np.arange(len(values))[:, None]) > _OFF_GRID).any(0)]
-
-
 def refuse_counters(values: Array, headers: Array, known: set[Any], where: str) -> None:
     """A dose can be as evenly spaced as a row number, so neither reading is safe to guess."""
-    for column in _evenly_spaced(values) if len(values) >= _FEWEST_EVEN_ROWS else ():
+    column = -1
+    while (column := next_even_column(values, column + 1)) < len(headers):
         if headers[column] not in known:
             raise ValueError(
                 f"In {where}, column {mention([headers[column]])} counts the rows in even steps, "

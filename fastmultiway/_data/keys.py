@@ -51,6 +51,14 @@ def trimmed(label: Any) -> Any:
     return tuple(map(trimmed, label)) if type(label) is tuple else label
 
 
+def all_trimmed(levels: Array) -> Array:
+    items = levels.tolist()
+    plain = (
+        set(map(type, items)) == {str} and (text := "".join(items)).isascii() and "\0" not in text
+    )
+    return as_levels(list(map(str.strip if plain else trimmed, items)))
+
+
 def _moment_key(moment: datetime.date) -> str:
     """One spelling for each instant, whatever its type, unit or zone."""
     zoned = getattr(moment, "tzinfo", None) is not None

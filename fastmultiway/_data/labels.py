@@ -137,6 +137,8 @@ class Labels(Record):
 
     def select(self, modes: Sequence[int]) -> "Labels":
         """These modes, in this order."""
+        if self.names and self.levels and list(modes) == list(range(len(self.shape))):
+            return self
         kept = (c for c in self.coordinates if set(c.modes) <= set(modes))
         return Labels(
             tuple(self.shape[mode] for mode in modes),

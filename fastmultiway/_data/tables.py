@@ -95,7 +95,9 @@ def _facing(sheet: Sheet, first: Sheet) -> Sheet:
     """A table the same way round as the first, if its names or labels show that it is not."""
     by_name = sheet.names != first.names and sheet.names[::-1] == first.names
     by_label = (
-        same_labels(sheet.rows, first.columns)
+        sheet.rows is not None
+        and not identical(np.asarray(sheet.columns), np.asarray(first.columns))
+        and same_labels(sheet.rows, first.columns)
         and not same_labels(sheet.columns, first.columns)
         and not counts_from_zero(np.asarray(first.columns))
     )
