@@ -75,9 +75,9 @@ def compare_bands(
     shared = matrix_at(new_integers(LANES * BAND), 0, LANES, BAND)
     indices = new_matrix(LANES, BAND)
     for band in range(first, last):
-        start, total = band * BAND, 0.0
-        stop = min(start + BAND, sizes.size)
+        stop, total = min((band + 1) * BAND, sizes.size), 0.0
         for top in range(0, stop, LANES):
+            start = max(band * BAND, top // PANEL * PANEL)  # Earlier sets of the band are done.
             for at in range(start, stop, PANEL):
                 left, right = panels[top // PANEL], panels[at // PANEL]
                 count_shared_bits(left, top % PANEL, right, shared, at - start)
