@@ -9,7 +9,8 @@ from .support import ROOT, run_code
 
 pytestmark = pytest.mark.needs_jit
 
-CALL = "print('Result', fm.pairwise_jaccard(np.eye(2)).sum())"
+# A small kernel, with callees in another folder.
+CALL = "print('Result', fm._kernels.linalg.cutoff(np.array([1.0, 3.0, 2.0]), 1))"
 
 
 @pytest.fixture
