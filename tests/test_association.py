@@ -112,6 +112,17 @@ def test_unrelated_covariates_hold_the_level(clustered, design):
     assert 0.03 <= (found.p_value < 0.05).mean() <= 0.07
 
 
+@pytest.mark.parametrize("groups", [None, GROUPS])
+def test_adjusted_p_values_hold_the_familys_rate(clustered, groups):
+    draws, errors = 300, 0
+    for seed in range(draws):
+        z = normal(60, 2, seed=seed + 10)
+        covariates = z if groups is None else np.c_[z[:15, 0][GROUPS], z[:, 1]]
+        found = fm.associate(clustered, covariates, groups=groups, n_permutations=199, rng=seed)
+        errors += (found.adjusted_p[found.component != "all"] < 0.05).any()
+    assert stats.binomtest(errors, draws, 0.05, "greater").pvalue > 0.05
+
+
 def test_groups_keep_real_effects_and_remove_false_ones(clustered):
     scores = pd.Series(clustered.factors[0][:, 0])
     between = scores.groupby(GROUPS).transform("mean")

@@ -87,7 +87,7 @@ def _mode_panels(result: Any, color: Any) -> list[Panel]:
 def _fit_panels(fit: Any, color: Any) -> list[Panel]:
     if hasattr(fit, "rv"):
         return [rv, scree, *_mode_panels(fit, color), compromise, trajectories]
-    panels = _mode_panels(fit, color) + [profiles] * hasattr(fit, "row_labels")
+    panels: list[Panel] = _mode_panels(fit, color) + [profiles] * hasattr(fit, "row_labels")
     panels += [shares] * (component_shares(fit) is not None)
     if hasattr(fit, "core"):
         panels.append(core)
