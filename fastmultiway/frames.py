@@ -8,7 +8,7 @@ import numpy as np
 
 from ._data import checks
 from ._data.checks import Array
-from ._data.columns import Coded, as_frame, read_labels, read_numbers
+from ._data.columns import Coded, as_frame, is_frame, read_labels, read_numbers
 from ._data.keys import as_levels, match_key, mention, show
 from ._data.labels import Coordinate, Labels
 from ._data.notices import is_from, optional
@@ -173,6 +173,19 @@ def from_long(
     return labels.array(values.reshape(labels.shape), None if several else value)
 
 
+def _refuse_keys(values: Array, variables: Labels) -> None:
+    """A list of groups has no keys by which to know the column that it was split on."""
+    if len(values) < 2 or values.shape[2] < 2:
+        return
+    for column in np.flatnonzero((values[0] == values[-1]).all(1)):
+        keys = values[0, column]
+        if (values[:, column] == keys).all() and len(set(keys.tolist())) == len(keys):
+            raise ValueError(
+                f"Column {mention([variables.rows(0)[column]])} has one value in each table, like "
+                "the tables' name. Pass the grouped frame, or a dict, in place of a list."
+            )
+
+
 def from_tables(tables: Any, *, join: str = "exact") -> Any:
     """Stack tables along a new last mode, matching their rows and columns by label.
 
@@ -202,4 +215,6 @@ def from_tables(tables: Any, *, join: str = "exact") -> Any:
     first = given.sheets[0]
     modes = axis_labels(first, 0, "individual"), axis_labels(first, 1, "variable"), given.labels
     values = np.stack([sheet.values for sheet in given.sheets], axis=-1, dtype=np.float64)
+    if isinstance(tables, list | tuple) and all(map(is_frame, tables)):
+        _refuse_keys(values, modes[1])
     return Labels.joined(modes).array(values)

@@ -27,7 +27,12 @@ LABELS = read_array(CUBE)[1]
 
 
 def polars(frame):
-    return pl.DataFrame({name: frame[name].tolist() for name in frame})
+    return pl.DataFrame(
+        {
+            name: column.to_numpy("m8[us]") if column.dtype.kind == "m" else column.tolist()
+            for name, column in frame.items()
+        }
+    )
 
 
 both_libraries = pytest.mark.parametrize("library", [pd.DataFrame, polars])
@@ -64,6 +69,8 @@ def test_new_rows_are_matched_by_label():
     ):
         close(fit.transform(new), expected)
     close(fit.transform(turned.iloc[3]), expected[3:4])
+    close(fit.transform(pd.Series(TABLE.values[3])), expected[3:4])
+    close(fit.transform(pl.DataFrame(TABLE.values)), expected)
     close(fit.transform([turned.iloc[3], TABLE.iloc[4]]), expected[3:5])
     close(fit.transform(polars(turned.assign(subject=range(12))[:1])), expected[:1])
     with pytest.raises(ValueError, match="lacks 'a' and has unexpected 'z'"):
@@ -162,6 +169,7 @@ def test_a_column_named_like_an_id_labels_the_rows(library, name, kind):
         ("subject", [1, 1, *IDS[2:]]),
         ("subject", IDS / 7),
         ("mouse", IDS),
+        ("wait", [datetime.timedelta(seconds=int(k)) for k in IDS]),
         ("pH", [f"7,{k}" for k in range(12)]),
         ("mass", [f"{k} kg" for k in range(12)]),
         ("mass", [f"{k}.5 ± 0.2" for k in range(12)]),
@@ -240,6 +248,14 @@ def test_splitting_by_time(tables):
     x = fm.from_tables(tables)
     assert x.year.dt.year.values.tolist() == [2001, 2002, 2003]
     close(x.sel(site=SITES).values, CUBE.values)
+
+
+def test_tables_that_were_not_stacked_are_named():
+    with pytest.raises(ValueError, match="'year' has one value in each table"):
+        fm.from_tables(polars(FLAT).partition_by("year"))
+    for tables in ({"p": TABLE, "q": TABLE}, FLAT.groupby("year")):
+        with pytest.raises(TypeError, match="from_tables"):
+            fm.tucker(tables, 1)
 
 
 def test_a_header_with_merged_cells():
@@ -332,6 +348,17 @@ def test_other_coordinates_stay_with_the_result(tmp_path):
     assert fit.labels.table(0, {"n": 1}).arm.to_dict() == ARMS.to_dict()
     assert list(fit.loadings("site")) == [1, 2]
     assert fm.statis(x).to_xarray().arm.values.tolist() == ARMS.tolist()
+
+
+def test_a_categorical_coordinate_keeps_its_categories(tmp_path):
+    stage = pd.Categorical([3, 1, 2] * 4, [3, 2, 1], ordered=True)
+    x = CUBE.assign_coords(stage=("site", pd.CategoricalIndex(stage)))
+    if x.stage.dtype != "category":
+        pytest.skip("This xarray keeps no categories")
+    fm.hosvd(x, 2).save(tmp_path / "fit.npz")
+    rows = fm.load(tmp_path / "fit.npz").labels.only(0)
+    assert per_row_frame("stage", rows, "covariates").stage.array.equals(stage)
+    assert rows.table(0, {}).stage.array.equals(stage)
 
 
 # Ordinary input

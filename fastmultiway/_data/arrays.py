@@ -1,7 +1,7 @@
 """Reading the user's arrays into cells that kernels can take, once per call."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from .columns import is_frame, read_index
 from .keys import as_levels, counts_from_zero, positions, same_labels, trimmed
 from .labels import Coordinate, Labels, distinct_names
 from .notices import is_from
-from .wide import axis_labels, read_frame
+from .wide import axis_labels, is_default, read_frame
 
 _SMALLEST_TOTAL, _LARGEST_TOTAL = 1e-250, 1e250
 _TOO_LARGE = "Analyse a part of it."
@@ -35,6 +35,8 @@ def as_floats(x: Any, name: str) -> Array:
             raise TypeError(f"{name} is a sparse matrix. Pass {name}.toarray().")
         if is_from(x, "pyttb", "sptensor"):
             raise TypeError(f"{name} is a sparse tensor. Pass {name}.full().")
+        if isinstance(x, Mapping) or hasattr(type(x), "ngroups"):
+            raise TypeError(f"{name} is a set of tables. Stack them with from_tables({name}).")
         within_limit([count_cells(x)], name, _TOO_LARGE)
         if type(x).__module__.partition(".")[0] == "pyttb":
             x = x.data if is_from(x, "pyttb", "tensor") else x.double()
@@ -82,6 +84,13 @@ def as_matrix(x: Any, name: str) -> Array:
     return np.ascontiguousarray(values[:, None] if values.ndim == 1 else values, np.float64)
 
 
+def _note(name: str, modes: tuple[int, ...], cells: Any) -> Coordinate:
+    if is_from(cells, "pandas", "CategoricalIndex"):
+        values, categories = as_levels(cells.tolist()), as_levels(cells.categories)
+        return Coordinate(name, modes, values, "note", categories, bool(cells.ordered))
+    return Coordinate(name, modes, np.array(cells).ravel())
+
+
 def _array_labels(x: Any) -> Labels:
     """Of a DataArray."""
     levels: list[Array | None] = [None] * x.ndim
@@ -97,10 +106,9 @@ def _array_labels(x: Any) -> Labels:
                 levels[mode] = np.array(rows)
                 coordinates += [coordinate.on(mode) for coordinate in more]
         elif not any(c.role == "level" and c.name == name for c in coordinates):
-            cells = variable.values if plain or variable.ndim != 1 else variable.to_index()
-            stored = object if is_from(cells, "pandas", "CategoricalIndex") else None
             modes = tuple(map(x.dims.index, variable.dims))
-            coordinates.append(Coordinate(str(name), modes, np.array(cells, stored).ravel()))
+            cells = variable.values if plain or variable.ndim != 1 else variable.to_index()
+            coordinates.append(_note(str(name), modes, cells))
     parts = {c.name for c in coordinates if c.role == "level"}
     kept = tuple(c for c in coordinates if c.role != "note" or c.name not in parts)
     return Labels(x.shape, distinct_names(x.dims), tuple(levels), kept)
@@ -140,6 +148,10 @@ def read_labelled(
         return _stacked(x, name, variables=variables, measured=measured)
     if is_frame(x):
         sheet = read_frame(x, name, variables, measured).with_numbers()
+        if is_from(x, "polars", "DataFrame") and x.columns == [
+            f"column_{k}" for k in range(x.width)
+        ]:
+            sheet = sheet._replace(columns=None)  # Polars made these up.
         modes = [axis_labels(sheet, axis, title) for axis, title in enumerate(_FRAME_MODES)]
         return as_floats(sheet.values, name), Labels.joined(modes)
     if is_from(x, "xarray", "DataArray"):
@@ -160,7 +172,7 @@ def _check_modes(values: Array, name: str, min_modes: int) -> None:
     if not min_modes <= values.ndim <= MAX_MODES:
         raise ValueError(
             f"{name} must have from {min_modes} to {MAX_MODES} modes, but it has shape "
-            f"{values.shape}. Reshape it."
+            f"{values.shape}. Reshape it, or use from_long for a table with one row for each cell."
         )
     if values.size == 0:
         raise ValueError(f"{name} is empty: it has shape {values.shape}. Every mode needs a row.")
@@ -264,6 +276,9 @@ def read_like(x: Any, like: Labels, name: str, free: int | None = None) -> tuple
     known = list(every_label(like)) if is_frame(x) or isinstance(x, list | tuple) else None
     values, labels = read_labelled(x, name, known)
     _check_modes(values, name, 1)
+    if is_from(x, "pandas", "Series") and is_default(x.index):
+        rows = like.levels or ()
+        labels = labels if any(same_labels(labels.given(0), r) for r in rows) else Labels(x.shape)
     values, labels = conform(values, labels, like, name, free)
     values = np.ascontiguousarray(values, np.float64)
     if not math.isfinite(sum_of_squares(values)):

@@ -1,5 +1,6 @@
 """Telling the columns that identify rows from those that measure them."""
 
+import datetime
 import enum
 import re
 from typing import Any
@@ -97,6 +98,8 @@ def naming(column: Any, header: Any, where: str) -> Naming | None:
         return None
     if kind is not None:
         return Naming.TEXT if kind is Naming.DOUBTFUL else kind
+    if isinstance(texts[0], complex | datetime.timedelta):  # Measurements, though not ours to read.
+        return None
     dressed = (isinstance(t, str) and _DRESSED_NUMBER.fullmatch(match_key(t) or "") for t in texts)
     measured = any(number is not None for number in numbers) or any(dressed)
     return None if measured or len(texts) < min(2, len(column)) else Naming.TEXT

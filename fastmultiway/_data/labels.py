@@ -50,13 +50,21 @@ class Coordinate(Record):
     modes: tuple[int, ...]
     values: Array  # Flat, in C order.
     role: Literal["note", "level", "rank"] = "note"
+    categories: Array | None = None  # Of a categorical note.
+    ordered: bool = False
 
     def on(self, *modes: int) -> "Coordinate":
-        return Coordinate(self.name, modes, self.values, self.role)
+        return self if modes == self.modes else dataclasses.replace(self, modes=modes)
 
     def take(self, rows: Array) -> "Coordinate":
         """Some rows of a coordinate of one mode."""
-        return Coordinate(self.name, self.modes, self.values[rows], self.role)
+        return dataclasses.replace(self, values=self.values[rows])
+
+    def column(self) -> Any:
+        """The values as a pandas array, of the type that they came with."""
+        if self.categories is None:
+            return _as_index(self.values).array
+        return optional("pandas").Categorical(self.values, _as_index(self.categories), self.ordered)
 
 
 @dataclass(frozen=True, eq=False)
@@ -212,6 +220,14 @@ class Labels(Record):
             raise ValueError(f"{name!r} is not a coordinate. They are: {mention(known, 20)}.")
         return known[name]
 
+    def column(self, mode: int, name: str) -> Any:
+        """One of `along`, as a pandas array of the type that it came with."""
+        for note in self.coordinates:
+            if (note.name, note.modes, note.role) == (name, (mode,), "note"):
+                return note.column()
+        own = name == self.name(mode) and self.is_ordered(mode)
+        return (self.index(mode) if own else _as_index(self.along(mode)[name])).array
+
     def index(self, mode: int) -> Any:
         pandas = optional("pandas")
         if parts := self._parts(mode):
@@ -245,8 +261,9 @@ class Labels(Record):
         for note in self.coordinates:
             if note.role == "note" and set(note.modes) <= set(modes):
                 dims, cells = tuple(map(self.name, note.modes)), self._cells(note).copy()
-                if len(dims) == 1 and getattr(cells[0], "tzinfo", None):
-                    cells = _as_index(cells)
+                typed = len(dims) == 1 and getattr(cells[0], "tzinfo", None)
+                if typed or note.categories is not None:
+                    cells = optional("pandas").Index(note.column())
                 labelled = labelled.assign_coords({unused(note.name): (dims, cells)})
         return labelled
 
@@ -263,8 +280,8 @@ class Labels(Record):
 
     def annotate(self, mode: int, frame: Any) -> Any:
         """A frame of a mode's rows, with that mode's other coordinates as its last columns."""
-        notes = self.notes(mode).items()
-        return frame.assign(**{f"{k}_" if k in frame else k: _as_index(v).array for k, v in notes})
+        names = self.notes(mode)
+        return frame.assign(**{f"{k}_" if k in frame else k: self.column(mode, k) for k in names})
 
     def table(self, mode: int, columns: Mapping[str, Any]) -> Any:
         """A frame of these columns for a mode's rows, followed by its other coordinates."""

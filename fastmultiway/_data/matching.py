@@ -74,7 +74,7 @@ def _index_labels(index: Any, rows: Labels) -> Array | None:
     return None if is_default(index) and not same_labels(rows.given(0), found) else found
 
 
-def _coordinate(key: str, rows: Labels, name: str) -> Array:
+def _coordinate(key: str, rows: Labels, name: str) -> Any:
     known = rows.along(0)
     if key not in known:
         others = f" It has {mention(known, 20)}." if known else ""
@@ -82,7 +82,7 @@ def _coordinate(key: str, rows: Labels, name: str) -> Array:
             f"{name}={key!r} is not a coordinate along {rows.title(0)}.{others} Give one, or a "
             "value for each row."
         )
-    return known[key]
+    return rows.column(0, key)
 
 
 def _id_column(frame: Any, rows: Labels) -> Any:
@@ -144,7 +144,7 @@ def per_row(values: Any, rows: Labels, name: str, *, exact: bool = False) -> Arr
     Unless ``exact``, it may cover other rows too.
     """
     if isinstance(values, str):
-        return _coordinate(values, rows, name)
+        return as_levels(_coordinate(values, rows, name))
     if is_frame(values):
         frame = _matched_frame(values, rows, name, exact)
         if frame.shape[1] != 1:
