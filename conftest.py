@@ -16,6 +16,7 @@ from fastmultiway._compiler.target import INTERPRETED
 matplotlib.use("agg")
 
 SLOW_LIST = Path(__file__).parent / "tests" / "slow_without_jit.txt"
+TOO_SLOW = "Too slow without the JIT. --list-slow records that."
 
 
 def pytest_addoption(parser):
@@ -50,10 +51,7 @@ def limit_time(item):
         return (yield)
 
     def give_up(*_):
-        if item.config.getoption("list_slow"):
-            with SLOW_LIST.open("a", encoding="utf-8") as listed:
-                print(item.nodeid, file=listed)
-        pytest.skip("Too slow without the JIT. --list-slow records that.")
+        pytest.skip(TOO_SLOW)
 
     signal.signal(signal.SIGPROF, give_up)
     signal.setitimer(signal.ITIMER_PROF, patience)
@@ -64,6 +62,14 @@ def limit_time(item):
 
 
 pytest_runtest_setup = pytest_runtest_call = limit_time
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_makereport(item, call):
+    # Tests that share a slow fixture all end here, with the first one's error.
+    if call.excinfo and TOO_SLOW in str(call.excinfo.value) and item.config.getoption("list_slow"):
+        with SLOW_LIST.open("a", encoding="utf-8") as listed:
+            print(item.nodeid, file=listed)
 
 
 @pytest.fixture(autouse=True)
