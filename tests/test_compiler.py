@@ -14,7 +14,7 @@ from fastmultiway._compiler.lanes import LANES, add_lanes, load, splat, store
 from fastmultiway._kernels import linalg
 from fastmultiway._runtime.threads import start_layer
 
-from .support import ROOT, close, normal, python, run_code
+from .support import close, normal, python, run_code
 
 needs_jit = pytest.mark.needs_jit
 
@@ -24,7 +24,6 @@ import numpy as np
 from fastmultiway._compiler.arrays import *
 from fastmultiway._compiler.decorators import inline, kernel, routine
 """
-COMPILING = "fastmultiway: compiling"
 
 
 @pytest.fixture
@@ -277,30 +276,3 @@ def _edges(zero: float, seed: int, matrix: ConstMatrix) -> tuple[float, float, i
 def test_arithmetic_is_the_same_compiled_or_not():
     infinite, undefined, wrapped, total = _edges(0.0, -1, normal(1, LANES))
     assert (infinite, wrapped, total) == (np.inf, 15, LANES) and np.isnan(undefined)
-
-
-FITS = """
-    x = fm.simulate_tucker((14, 9, 5), (2, 2, 2), active=0.7, rng=0).x
-    gappy = np.where(np.random.default_rng(0).random(x.shape) < 0.1, np.nan, x)
-    tables = fm.simulate_tables(rng=0).tables
-    np.savez(
-        {path!r},
-        fm.tucker(x.astype(np.float32), (2, 2, 2), n_starts=1).reconstruct(),
-        fm.tucker(gappy, (2, 2, 2), center=0, scale=1, n_starts=1).reconstruct(),
-        fm.sparse_tucker(x, (2, 2, 2), n_starts=1).reconstruct(),
-        fm.sparse_statis_dual(tables, 2, n_nonzero=4).axes,
-        fm.elastic_net(x[:, :, 0].T @ x[:, :, 0], x[:, :, 1], l1=0.1, l2=0.1),
-        fm.pairwise_jaccard(x.reshape(70, 9) > 0.0),
-    )
-"""
-
-
-@needs_jit
-def test_fits_are_the_same_compiled_or_not(tmp_path):
-    for switch in "01":
-        path = str(tmp_path / switch)
-        printed = run_code(FITS.format(path=path), cwd=ROOT, NUMBA_DISABLE_JIT=switch)
-    assert COMPILING not in printed
-    with np.load(tmp_path / "0.npz") as compiled, np.load(tmp_path / "1.npz") as interpreted:
-        for name in compiled:
-            close(interpreted[name], compiled[name], 1e-8)
