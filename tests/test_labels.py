@@ -57,6 +57,19 @@ def test_an_index_left_by_a_cut_names_its_rows(cut):
     close(fm.from_tables([cut, cut.sort_values("b")]).values[..., 1], cut.values)
 
 
+def test_a_default_index_is_matched_to_its_sorted_copy():
+    tables, turned = [PLAIN, PLAIN**2], PLAIN.sort_values("a")
+    fit = fm.statis(tables)
+    close(fit.transform(turned), fit.transform(PLAIN.values))
+    close(fit.transform(TABLE), fit.transform(PLAIN.values))
+    close(fm.statis([turned, PLAIN**2]).transform(PLAIN) ** 2, fit.transform(PLAIN) ** 2)
+    results = [
+        fm.statis_dual_stability(tables, 1, n_nonzero=2, strata=[s, s], n_resamples=2, rng=0)
+        for s in (turned.b > 0, PLAIN.b.values > 0, TABLE.b > 0)
+    ]
+    assert_identical(results[:2], results[1:])
+
+
 def test_new_rows_are_matched_by_label():
     fit = fm.hosvd(TABLE, 2)
     expected, turned = fit.transform(TABLE.values), TABLE[list("cabd")]
@@ -300,6 +313,15 @@ STAGES = ["early", "middle", "late"]
 def test_times_come_in_their_own_order(library, times):
     frame = LONG.assign(year=pd.Series(times * 48, dtype=object)).iloc[[2, *range(3, 144), 1, 0]]
     close(fm.from_long(library(frame), CUBE.dims, "y").values, CUBE.values)
+
+
+def test_the_first_group_does_not_decide_the_order_of_months():
+    frame = FLAT.assign(month=FLAT.year.map({2001: 6, 2002: 19, 2003: 24})).drop(columns="year")
+    x = fm.from_tables(
+        frame.iloc[[24, *range(24), *range(25, 36)]].set_index("month").groupby("site")
+    )
+    assert x.month.values.tolist() == [6, 19, 24]
+    close(x.sel(site=SITES).values.T, CUBE.values)
 
 
 def test_ordered_categories_keep_their_order():

@@ -13,6 +13,7 @@ from fastmultiway._data.results import Result
 from .results import MAKERS, TABLES, X, result_of
 from .support import ROOT, assert_identical, close
 
+FORMAT_1 = ROOT / "tests" / "data" / "format_1"
 every_kind = pytest.mark.parametrize("kind", MAKERS)
 
 
@@ -32,9 +33,9 @@ def test_survives_saving_and_pickling(kind, tmp_path):
     assert len(repr(result)) < 120
 
 
-@every_kind
+@pytest.mark.parametrize("kind", sorted(path.stem for path in FORMAT_1.glob("*.npz")))
 def test_files_of_format_1_open_whole(kind, tmp_path):
-    path = ROOT / "tests" / "data" / "format_1" / f"{kind}.npz"
+    path = FORMAT_1 / f"{kind}.npz"
     saved = fm.load(path)
     assert type(saved) is type(result_of(kind))
     assert saved.summary() and saved.to_xarray().keys() == result_of(kind).to_xarray().keys()
@@ -56,8 +57,7 @@ def test_files_of_format_1_open_whole(kind, tmp_path):
 
 
 def test_saved_fits_still_score_new_data():
-    folder = ROOT / "tests" / "data" / "format_1"
-    fit, tables = fm.load(folder / "sparse_tucker.npz"), fm.load(folder / "statis_dual.npz")
+    fit, tables = fm.load(FORMAT_1 / "sparse_tucker.npz"), fm.load(FORMAT_1 / "statis_dual.npz")
     close(fit.transform(X), fit.factors[0], 1e-4)
     close(tables.transform(TABLES["_a"]), tables.scores[2])
 

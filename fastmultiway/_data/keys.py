@@ -128,6 +128,13 @@ def counts_from_zero(levels: Array) -> bool:
     return levels.dtype.kind == "i" and np.array_equal(levels, np.arange(len(levels)))
 
 
+def are_unrelated(wanted: Array | None, found: Array | None) -> bool:
+    """Whether rows that are only numbered meet rows with names, which say nothing of them."""
+    if wanted is None or found is None or not counts_from_zero(wanted):
+        return False
+    return not any(isinstance(label, int | float) for label in found.tolist())
+
+
 def positions(wanted: Array, found: Array, where: str, advice: str = "") -> Array | None:
     """Where each wanted label is among those found, or None if they are already in order."""
     if identical(wanted, found):

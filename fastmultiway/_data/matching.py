@@ -9,7 +9,16 @@ from .arrays import as_matrix, conform, every_label, modes_of_axes, read_labelle
 from .checks import Array, is_sequence
 from .columns import as_frame, as_pandas, is_frame, read_index
 from .identifiers import Naming, naming_by_header
-from .keys import as_levels, counts_from_zero, identical, match_key, mention, positions, same_labels
+from .keys import (
+    are_unrelated,
+    as_levels,
+    counts_from_zero,
+    identical,
+    match_key,
+    mention,
+    positions,
+    same_labels,
+)
 from .labels import Labels
 from .notices import is_from, optional
 from .wide import is_default
@@ -71,7 +80,8 @@ def _index_labels(index: Any, rows: Labels) -> Array | None:
     if index.nlevels > 1 and rows.name(0) in index.names:
         index = index.get_level_values(rows.name(0))
     found = read_index(index)[0]
-    return None if is_default(index) and not same_labels(rows.given(0), found) else found
+    made_up = is_default(index) and not same_labels(rows.given(0), found)
+    return None if made_up or are_unrelated(rows.given(0), found) else found
 
 
 def _coordinate(key: str, rows: Labels, name: str) -> Any:

@@ -10,9 +10,9 @@ from .checks import Array, within_limit
 from .columns import refuse_stray_stops, tidy
 from .groups import Groups, in_natural_order, split, table_names, without_keys
 from .joins import joined_columns
-from .keys import as_levels, counts_from_zero, identical, mention, same_labels, show
+from .keys import as_levels, counts_from_zero, identical, mention, natural_order, same_labels, show
 from .labels import Coordinate, Labels, distinct_names
-from .sheets import Sheet, read_sheet, sheet_of
+from .sheets import Sheet, axis_labels, read_sheet, sheet_of
 
 _OUTER = ' from_tables(tables, join="outer") makes gaps of absent ones.'
 _ROW_NUMBERS = (
@@ -24,6 +24,7 @@ _ROW_NUMBERS = (
 class Tables(NamedTuple):
     sheets: list[Sheet]
     labels: Labels  # Of the tables, as one mode.
+    grouped: bool = False  # They are parts of one frame, so the first has no say in the order.
     consecutive: bool = False  # An unnamed index only numbers the rows, through all the tables.
 
     def where(self, table: int) -> str:
@@ -57,7 +58,7 @@ class Tables(NamedTuple):
         sheets = list(self.sheets)
         if self.consecutive:
             sheets = [
-                s._replace(rows=None, numbered=False) if _has_numbers(s) else s for s in sheets
+                s._replace(rows=None, numbered=None) if _has_numbers(s) else s for s in sheets
             ]
         labelled = [sheet.rows for sheet in sheets if sheet.rows is not None]
         # A default index labels the rows too, as shows once another is reordered or cut.
@@ -74,7 +75,16 @@ class Tables(NamedTuple):
                 sheets[k] = sheet._replace(rows=before[1])
         advice = _OUTER + _ROW_NUMBERS * any(map(_has_numbers, sheets))
         turned = Tables(sheets, self.labels).flipped()
-        return turned.with_shared_columns("rows", join, advice).flipped()
+        matched = turned.with_shared_columns("rows", join, advice).flipped()
+        agreed = all(
+            s.rows is not None and identical(s.rows, labelled[0]) for s in sheets if labelled
+        )
+        return matched._in_natural_order() if self.grouped and not agreed else matched
+
+    def _in_natural_order(self) -> "Tables":
+        rows = axis_labels(self.sheets[0], 0, "")
+        order = natural_order(rows.rows(0) if (ranks := rows.ranks(0)) is None else ranks)
+        return self if order is None else self._replace(sheets=[s.take(order) for s in self.sheets])
 
 
 def _has_numbers(sheet: Sheet) -> bool:
@@ -177,12 +187,13 @@ def read_tables(tables: Any, like: Array | None = None, min_rows: int = 2) -> Ta
     """
     if isinstance(tables, list | tuple):
         return _read_each(list(tables), Labels((len(tables),), ("table",), (None,)), like, min_rows)
+    grouped = True
     if isinstance(tables, Mapping):
         keys = list(tables)
         groups: Groups | None = without_keys(
             Groups(table_names(keys, "tables"), [*tables.values()])
         )
-        if all(type(key) is tuple for key in keys):  # From Polars, in order of first appearance.
+        if grouped := all(type(key) is tuple for key in keys):  # From Polars, in no useful order.
             groups = in_natural_order(groups)  # type: ignore[arg-type]
     else:
         groups = split(tables)
@@ -190,7 +201,7 @@ def read_tables(tables: Any, like: Array | None = None, min_rows: int = 2) -> Ta
         groups = _named_groups(groups)
         found = _read_each(groups.tables, _labels_of_groups(groups), like, min_rows)
         refuse_stray_stops(groups.keys, "The grouping")
-        return found._replace(consecutive=groups.consecutive)
+        return found._replace(grouped=grouped, consecutive=groups.consecutive)
     if getattr(tables, "ndim", getattr(tables, "ndims", None)) != 3:
         raise TypeError(
             "tables must be a sequence or mapping of tables, a grouped frame, a frame with a "

@@ -10,7 +10,17 @@ import numpy as np
 from .checks import Array, within_limit
 from .columns import as_frame, as_pandas, read_index, read_labels, read_numbers
 from .identifiers import Naming, naming, naming_by_header, refuse_counters, refuse_totals
-from .keys import as_levels, match_key, mention, positions, same_labels, show, trimmed
+from .keys import (
+    are_unrelated,
+    as_levels,
+    counts_from_zero,
+    match_key,
+    mention,
+    positions,
+    same_labels,
+    show,
+    trimmed,
+)
 from .labels import Coordinate, Labels
 from .notices import is_from, optional
 
@@ -27,7 +37,7 @@ class Sheet(NamedTuple):
     columns: Array | None
     names: tuple[str | None, str | None] = (None, None)
     notes: tuple[Notes, Notes] = ((), ())  # Of the rows, and of the columns.
-    numbered: bool = False  # The rows have pandas' default index, which `rows` leaves out.
+    numbered: int | None = None  # The axis with pandas' default index, which is left out above.
 
     def take(self, rows: Array) -> "Sheet":
         """Some rows, by position or mask."""
@@ -35,14 +45,18 @@ class Sheet(NamedTuple):
             values=self.values[rows],
             rows=None if self.rows is None else self.rows[rows],
             notes=(tuple(note.take(rows) for note in self.notes[0]), self.notes[1]),
+            numbered=self.numbered or None,
         )
 
     def flipped(self) -> "Sheet":
-        return Sheet(self.values.T, self.columns, self.rows, self.names[::-1], self.notes[::-1])
+        numbered = None if self.numbered is None else 1 - self.numbered
+        return Sheet(
+            self.values.T, self.columns, self.rows, self.names[::-1], self.notes[::-1], numbered
+        )
 
     def with_numbers(self) -> "Sheet":
         """With a default index as the labels of the rows."""
-        unlabelled = self.numbered and self.rows is None
+        unlabelled = self.numbered == 0 and self.rows is None
         return self._replace(rows=np.arange(len(self.values))) if unlabelled else self
 
     def in_order(self, wanted: Array | None, size: int, where: str, advice: str = "") -> "Sheet":
@@ -55,7 +69,7 @@ class Sheet(NamedTuple):
             return self._replace(columns=wanted) if self.columns is None else self
         order = positions(wanted, self.columns, where, advice)
         sheet = self if order is None else self.flipped().take(order).flipped()
-        return sheet._replace(columns=wanted, numbered=self.numbered)
+        return sheet._replace(columns=wanted)
 
     def lined_up(self, shared: Labels, where: str) -> "Sheet":
         """With a fit's shared rows as its columns, even if it came transposed."""
@@ -63,12 +77,16 @@ class Sheet(NamedTuple):
         by_name = self.names[0] == name != self.names[1]
         by_label = same_labels(wanted, self.rows) and not same_labels(wanted, self.columns)
         sheet = self.flipped() if by_name or (by_label and self.columns is not None) else self
+        if wanted is not None and wanted.dtype.kind == "i" and counts_from_zero(np.sort(wanted)):
+            sheet = sheet.flipped().with_numbers().flipped()
+        if are_unrelated(wanted, sheet.columns):
+            wanted = None
         return sheet.in_order(wanted, shared.shape[0], f"Compared with the fit, {where}")
 
 
 def axis_labels(sheet: Sheet, axis: int, default: str) -> Labels:
     name = default if sheet.names[axis] is None else show(sheet.names[axis])
-    levels = sheet.columns if axis else sheet.rows
+    levels = sheet.columns if axis else sheet.with_numbers().rows
     return Labels((sheet.values.shape[axis],), (name,), (levels,), sheet.notes[axis])
 
 
@@ -225,7 +243,14 @@ def read_frame(
         numbered = is_default(native.index)
         rows, notes = (None, ()) if numbered else read_index(native.index)
         names = native.index.name, native.columns.name
-        sheet = Sheet(sheet.values, rows, source.headers, names, (notes, source.notes), numbered)
+        sheet = Sheet(
+            sheet.values,
+            rows,
+            source.headers,
+            names,
+            (notes, source.notes),
+            0 if numbered else None,
+        )
     known = set(() if variables is None else variables)
     plain = not source.suspects and native.shape[1] > 0
     plain = plain and (source.is_pandas or all(source.is_plain()))
