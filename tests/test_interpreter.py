@@ -30,7 +30,7 @@ CASES = {
     "sparse_tucker": lambda: cells(fm.sparse_tucker, X, RANKS),
     "sparse_tucker, rows": lambda: cells(fm.sparse_tucker, X, RANKS, penalty="rows"),
     "tucker_stability": lambda: fm.tucker_stability(X, RANKS, center=0, **RESAMPLED).loadings[1],
-    "parafac2": lambda: np.array(cells(fm.parafac2, TABLES, 1)),
+    "parafac2": lambda: np.array(fm.parafac2(TABLES, 1, n_starts=1).reconstruct()),
     "sparse_statis_dual": lambda: fm.sparse_statis_dual(TABLES, 2, n_nonzero=4).axes,
     "elastic_net": lambda: fm.elastic_net(DESIGN.T @ DESIGN, X[:, :, 1], l1=0.1, l2=0.1),
     "pairwise_jaccard": lambda: fm.pairwise_jaccard(normal(70, 130) > 0.5),
