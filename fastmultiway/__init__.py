@@ -14,17 +14,16 @@ from ._models.statis.sparse import sparse_statis_dual
 from ._models.statis.sparse_fit import SparseStatisFit
 from ._models.statis.stability import statis_dual_stability
 from ._models.statis.stability_result import StatisStability
-from ._models.tucker.criteria import pick_ranks
 from ._models.tucker.dense import tucker
-from ._models.tucker.fit import TuckerFit
+from ._models.tucker.fit import SparseTuckerFit, TuckerFit
 from ._models.tucker.hosvd import hosvd, mode_spectrum
 from ._models.tucker.path import SparseTuckerPath, sparse_tucker_path
-from ._models.tucker.selection import RankSelection, select_ranks
+from ._models.tucker.selection import select_ranks
 from ._models.tucker.sparse import sparse_tucker
-from ._models.tucker.sparse_fit import SparseTuckerFit
-from ._models.tucker.stability import tucker_stability
-from ._models.tucker.stability_result import TuckerStability
+from ._models.tucker.stability import TuckerStability, tucker_stability
 from ._runtime.warmup import precompile
+from ._selection.criteria import pick_ranks
+from ._selection.result import RankSelection
 from ._stability.bounds import false_selection_bound
 from ._stability.jaccard import pairwise_jaccard
 from ._stability.metrics import SupportStability, support_stability

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from ._algebra.components import MAX_COMPONENTS, cells_of
+from ._algebra.ranks import read_ranks
 from ._algebra.tensors import contracted, expand
 from ._data import checks
 from ._data.checks import Array, Seed
 from ._data.labels import Labels
 from ._data.results import Report, Result
 from ._kernels.linalg import orthonormalize
-from ._models.tucker.ranks import read_ranks
 
 
 @dataclass(frozen=True, eq=False, repr=False)

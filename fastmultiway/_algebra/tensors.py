@@ -13,8 +13,8 @@ _BLOCK_CELLS = 1 << 18
 
 
 def tensor_of(values: Array, parallel: bool) -> Tensor:
-    team = address_of(product_in_parallel) if parallel else 0
-    return Tensor(values.ctypes.data, values.itemsize, team)
+    parallel_product = address_of(product_in_parallel) if parallel else 0
+    return Tensor(values.ctypes.data, values.itemsize, parallel_product)
 
 
 def view_from(shape: Sequence[int], mode: int) -> tuple[int, int, int]:
@@ -47,7 +47,12 @@ def project_on(values: Array, matrices: Sequence[Array | None], parallel: bool =
 
 
 def expand(core: Array, factors: Sequence[Array | None], parallel: bool = False) -> Array:
-    """The cells of a model, as a new array."""
+    """The cells of a model, as a new array. A vector is the diagonal of a core, as in CP."""
+    if core.ndim == 1 < len(factors):
+        *others, last = (np.eye(len(core)) if f is None else f for f in factors)
+        for factor in others:
+            core = core[..., None, :] * factor
+        return contracted(core, last.T, core.ndim - 1, parallel)
     cells = project_on(core, [None if f is None else f.T for f in factors], parallel)
     return np.array(core) if cells is core else cells
 
@@ -60,6 +65,23 @@ def rows_along(values: Array, mode: int) -> Array:
     """A matrix with a row for each index of a mode. Later modes vary fastest."""
     before, size, after = view_from(values.shape, mode)
     return values.reshape(before, size, after).swapaxes(0, 1).reshape(size, before * after)
+
+
+def cut_rows(factors: Sequence[Array | None], rows: Sequence[Array | None]) -> list[Array | None]:
+    """These rows of each factor."""
+    return [f if f is None or r is None else f[r] for f, r in zip(factors, rows, strict=True)]
+
+
+def pad_rows(
+    factors: Sequence[Array | None], rows: Sequence[Array | None], shape: Sequence[int]
+) -> list[Array | None]:
+    """Undo `cut_rows`, with zeros in the other rows."""
+    padded = list(factors)
+    for mode, (factor, chosen) in enumerate(zip(factors, rows, strict=True)):
+        if factor is not None and chosen is not None:
+            padded[mode] = whole = np.zeros((shape[mode], factor.shape[1]))
+            whole[chosen] = factor
+    return padded
 
 
 def row_squares(values: Array, mode: int) -> Array:

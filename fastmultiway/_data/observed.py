@@ -1,6 +1,8 @@
-"""A tensor that is validated, preprocessed and ready to fit."""
+"""A tensor that is validated, weighted, preprocessed and ready to fit."""
 
+import dataclasses
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,30 +10,101 @@ import numpy as np
 from .._kernels.gaps import clear_gaps
 from .._kernels.products import PARALLEL_CELLS
 from .arrays import check_total, refuse_infinite, sum_of_squares
-from .checks import Array
+from .checks import NOTHING, Array
 from .labels import Labels, mention
 from .notices import warn
-from .preprocessing import Preprocessing
+from .preprocessing import Preprocessing, other_modes
 
-NO_GAPS = np.empty(0, np.int64)
 _UNTOUCHED = Preprocessing()
+_ROUNDING = 1e-29  # Of the sum of squares: what centring leaves of a constant.
+# A row that a resample leaves out gets this weight, so that it is still solved, and counts for
+# nothing. Its root is far above rounding error.
+NO_WEIGHT = 1e-14
+
+
+def take_rows(values: Array, rows: Sequence[Array | None]) -> Array:
+    """The block of these rows of each mode. None, or a mode of size 1, keeps them all."""
+    for mode, chosen in enumerate(rows):
+        if chosen is not None and values.shape[mode] > 1:
+            values = values.take(chosen, mode)
+    return values
+
+
+class RowWeights(NamedTuple):
+    """Positive weights on the rows of one mode. A weight of w equals repeating the row w times."""
+
+    mode: int
+    values: Array
+
+    def take(self, rows: Sequence[Array | None]) -> "RowWeights":
+        chosen = rows[self.mode]
+        return self if chosen is None else RowWeights(self.mode, self.values[chosen])
+
+    def spread(self, n_modes: int) -> Array:
+        """The weights, shaped to broadcast against the data."""
+        return self.values.reshape([-1 if m == self.mode else 1 for m in range(n_modes)])
 
 
 class Observed(NamedTuple):
-    """Cells that fits share. Only large, complete ones can be float32 or Fortran."""
+    """Cells that fits share. Only large, complete ones can be float32 or Fortran.
+
+    A cell counts by the product of its two weights. ``weights`` broadcasts against the values, and
+    has a size of 1 along each mode where it is constant.
+    """
 
     values: Array  # Zero in the gaps.
-    total: float
+    total: float  # The weighted sum of squares.
     labels: Labels
-    gaps: Array = NO_GAPS  # Flat indices.
+    weights: Array | None = None  # Zero in the gaps. None if every cell has a weight of 1.
+    row_weights: RowWeights | None = None
     preprocessing: Preprocessing = _UNTOUCHED
+    n_missing: int = 0
     unobserved: tuple[Array, ...] = ()  # Per mode, rows with no observed cell; () with no gaps.
-    peak: float = 0.0  # The largest magnitude, if there are gaps.
-    expendable: bool = False  # A single fit will use these, so it may fill the gaps in place.
+
+    @classmethod
+    def plain(cls, values: Array, row_weights: RowWeights | None = None) -> "Observed":
+        """Complete cells that need no checks."""
+        data = cls(values, 0.0, Labels(values.shape), None, row_weights)
+        return data.with_values(values)
 
     @property
     def n_observed(self) -> int:
-        return self.values.size - self.gaps.size
+        return self.values.size - self.n_missing
+
+    @property
+    def all_weights(self) -> Array:
+        """The product of both weights."""
+        weights = np.ones((1,) * self.values.ndim) if self.weights is None else self.weights
+        return weights * self.row_weights.spread(weights.ndim) if self.row_weights else weights
+
+    def squares(self, cells: Array) -> float:
+        """The weighted sum of squares of an array of this shape."""
+        if self.weights is None and self.row_weights is None:
+            return sum_of_squares(cells)
+        every = list(range(cells.ndim))
+        return float(np.einsum(cells, every, cells, every, self.all_weights, every, []))
+
+    def with_values(self, values: Array) -> "Observed":
+        """Other cells under the same weights. Their gaps are cleared in place."""
+        if self.n_missing and self.weights is not None:
+            values *= self.weights > 0.0
+        return self._replace(values=values, total=self.squares(values))
+
+    def take(self, rows: Sequence[Array | None]) -> "Observed":
+        """The block of these rows of each mode, as they were preprocessed. It has no labels."""
+        values, steps = take_rows(self.values, rows), self.preprocessing
+        if values is self.values:
+            return self
+        means, scales = (
+            tuple(take_rows(a, rows) for a in part) for part in (steps.means, steps.scales)
+        )
+        block = Observed(
+            values, 0.0, Labels(values.shape), None, self.row_weights and self.row_weights.take(rows),
+            dataclasses.replace(steps, means=means, scales=scales),
+        )  # fmt: skip
+        if self.weights is not None:
+            block = _weighted(block, take_rows(self.weights, rows))
+        return block.with_values(values)
 
     def canonical(self) -> "Observed":
         """The same data as float64 in C order."""
@@ -39,9 +112,8 @@ class Observed(NamedTuple):
 
     def with_nan(self) -> Array:
         """A copy of the cells, with NaN in the gaps."""
-        cells = np.array(self.values, np.float64, order="C")
-        cells.reshape(-1)[self.gaps] = np.nan
-        return cells
+        seen = True if self.weights is None else self.weights > 0.0
+        return np.ascontiguousarray(np.where(seen, self.values, np.nan), np.float64)
 
     def warn_of_faults(self) -> None:
         for mode, rows in enumerate(self.unobserved):
@@ -53,58 +125,123 @@ class Observed(NamedTuple):
         self.preprocessing.warn_of_constants(self.labels, self.unobserved)
 
 
-def _unobserved_rows(values: Array, n_gaps: int) -> tuple[Array, ...]:
-    """Per mode, the rows that are wholly NaN."""
-    found = []
-    for mode, size in enumerate(values.shape):
-        slices = values.swapaxes(0, mode)
-        # A glance at one fibre of each slice rules most of them out.
-        glance = np.isnan(slices[(slice(None),) + (0,) * (values.ndim - 2)]).all(1)
-        rows = np.flatnonzero(glance) if n_gaps * size >= values.size else NO_GAPS
-        found.append(rows[[np.isnan(slices[row]).all() for row in rows]] if rows.size else rows)
-    return tuple(found)
+def compact(weights: Array) -> Array:
+    """The same weights, with a size of 1 along each mode where they are constant."""
+    for mode in np.argsort(weights.shape)[::-1]:
+        rows = weights.swapaxes(0, mode)
+        if (rows[-1] == rows[0]).all() and (rows == rows[0]).all():  # A glance rules most out.
+            weights = weights.take([0], mode)
+    return weights
 
 
-def _without_nan(values: Array) -> tuple[Array, Array, float]:
-    """Float64 cells in C order with zero in the gaps, the gaps, and the largest magnitude."""
-    cells, places = np.empty(values.shape), np.empty(values.size, np.int64)
-    count, peak = clear_gaps(np.asarray(values, np.float64).ravel(), cells.reshape(-1), places)
-    places.resize(count, refcheck=False)
-    return cells, places, peak
+def _weighted(data: Observed, weights: Array) -> Observed:
+    """The data with these weights and the gaps that they leave. The cells are as they were."""
+    seen, count = weights > 0, weights.ndim
+    n_missing = (seen.size - np.count_nonzero(seen)) * (data.values.size // seen.size)
+    unobserved = tuple(
+        np.flatnonzero(~seen.any(other_modes(mode, count))) for mode in range(count) if n_missing
+    )
+    weights = np.ascontiguousarray(weights, np.float64)
+    return data._replace(weights=weights, n_missing=int(n_missing), unobserved=unobserved)
+
+
+class Source(NamedTuple):
+    """The user's cells, with NaN in the gaps, and what to do to them before a fit."""
+
+    values: Array
+    labels: Labels
+    center: tuple[int, ...] = ()
+    scale: tuple[int, ...] = ()
+    weights: Array | None = None
+    row_weights: RowWeights | None = None
+
+    def weighted(self, weights: Array) -> "Source":
+        """With these weights too. Those on whole rows of a mode are kept apart, as they are cheap."""
+        varying = [mode for mode, size in enumerate(weights.shape) if size > 1] or [0]
+        if len(varying) > 1 or self.row_weights is not None:
+            return self._replace(
+                weights=weights if self.weights is None else weights * self.weights
+            )
+        rows = np.broadcast_to(weights.ravel(), self.labels.shape[varying[0]])
+        source = self._replace(row_weights=RowWeights(varying[0], np.where(rows, rows, rows.max())))
+        return source if rows.all() else source.weighted(np.sign(weights))
+
+    def observe(self, parallel: bool = False) -> Observed:
+        """Find the gaps, and preprocess. The result may be all zero."""
+        values, weights, rows = self.values, self.weights, self.row_weights
+        if values.size < PARALLEL_CELLS or weights is not None or rows is not None:
+            values = np.ascontiguousarray(values, np.float64)
+        data = Observed(values, sum_of_squares(values, parallel), self.labels, None, rows)
+        if not math.isfinite(data.total):
+            seen = compact(values == values)
+            weights = weights if seen.all() else seen if weights is None else seen * weights
+        if weights is None and not self.center and not self.scale:
+            return data.with_values(values) if rows else data
+        if weights is not None:
+            data = _weighted(data, weights)
+        cells, steps = np.array(values, np.float64, order="C"), _UNTOUCHED
+        if self.weights is None and (self.center or self.scale):
+            given = (rows.values * (rows.values > NO_WEIGHT), rows.mode) if rows else (NOTHING, 0)
+            steps = Preprocessing.learn(cells, self.center, self.scale, *given)
+        if weights is not None:
+            clear_gaps(cells.reshape(-1), cells.reshape(-1))
+        if self.weights is not None:
+            cells = np.where(data.weights, cells, 0.0)
+            steps = Preprocessing.learn_weighted(cells, self.center, self.scale, data.all_weights)
+        data = data._replace(preprocessing=steps)
+        if self.weights is None and rows is None:
+            return data._replace(values=cells, total=sum_of_squares(cells, parallel))
+        return data.with_values(cells)
+
+    def observe_block(self, rows: Sequence[Array | None], parallel: bool = False) -> Observed:
+        """As `observe`, for these rows of each mode. Only what they depend on is preprocessed."""
+        alone = [m not in self.center and set(self.scale) <= {m} for m in range(len(rows))]
+        early = [chosen if free else None for chosen, free in zip(rows, alone, strict=True)]
+        late = [None if free else chosen for chosen, free in zip(rows, alone, strict=True)]
+        values, weights, given = take_rows(self.values, early), self.weights, self.row_weights
+        part = Source(
+            values, Labels(values.shape), self.center, self.scale,
+            None if weights is None else take_rows(weights, early), given and given.take(early),
+        )  # fmt: skip
+        return part.observe(parallel).take(late)
+
+    def resampled(self, rows: RowWeights) -> "Source":
+        """With a resample's weights, on top of the user's."""
+        given = self.row_weights
+        if given is not None and given.mode == rows.mode:
+            return self._replace(row_weights=RowWeights(rows.mode, rows.values * given.values))
+        source = self._replace(row_weights=rows)
+        return source if given is None else source.weighted(given.spread(self.values.ndim))
+
+    def checked(self, parallel: bool = False) -> Observed:
+        """As `observe`, but refuse data that cannot be fitted."""
+        with np.errstate(all="ignore"):  # Infinite and huge cells are refused below.
+            data = self.observe(parallel)
+        if not data.n_observed:
+            raise ValueError("Every cell of x is missing, so there is nothing to fit.")
+        raw = data
+        if self.center or self.scale:
+            raw = self._without_gaps(data, parallel)
+        if not math.isfinite(raw.total):
+            refuse_infinite(raw.values, self.labels)
+        check_total(raw.total, raw.values)
+        if data.total <= (0.0 if self.scale else _ROUNDING * raw.total):
+            raise ValueError(
+                "x is all zero after centring, so there is nothing to fit. It is constant across "
+                "the centred modes: centre across another, or none."
+            )
+        check_total(data.total, data.values)
+        return data
+
+    def _without_gaps(self, data: Observed, parallel: bool) -> Observed:
+        if data.weights is None:
+            return data._replace(values=self.values, total=sum_of_squares(self.values, parallel))
+        return self._replace(center=(), scale=()).observe(parallel)
 
 
 def observe(
     values: Array, labels: Labels, center: Any = None, scale: Any = None, parallel: bool = False
 ) -> Observed:
     """Check cells from `read_array`, find their gaps, and preprocess them."""
-    center, scale = labels.modes(center, "center"), labels.modes(scale, "scale")
-    if values.size < PARALLEL_CELLS:
-        values = np.ascontiguousarray(values, np.float64)
-    total = sum_of_squares(values, parallel)
-    data = Observed(values, total, labels)
-    if not math.isfinite(total):
-        cells, gaps, peak = _without_nan(values)
-        if gaps.size == cells.size:
-            raise ValueError("Every cell of x is missing, so there is nothing to fit.")
-        if peak == math.inf:
-            refuse_infinite(cells, labels)
-        unobserved = _unobserved_rows(values, gaps.size)
-        total = sum_of_squares(cells, parallel)
-        data = Observed(cells, total, labels, gaps, _UNTOUCHED, unobserved, peak)
-    check_total(total, data.values)
-    if not center and not scale:
-        return data
-    cells = data.values if data.gaps.size else np.array(values, np.float64, order="C")
-    cells.reshape(-1)[data.gaps] = np.nan
-    steps = Preprocessing.learn(cells, center, scale)
-    cells.reshape(-1)[data.gaps] = 0.0
-    peak = float(max(cells.max(), -cells.min())) if data.gaps.size else 0.0
-    total = sum_of_squares(cells, parallel)
-    if total <= (0.0 if scale else 1e-29 * data.total):
-        raise ValueError(
-            "x is all zero after centring, so there is nothing to fit. It is constant across "
-            "the centred modes: centre across another, or none."
-        )
-    return Observed(
-        cells, check_total(total, cells), labels, data.gaps, steps, data.unobserved, peak
-    )
+    steps = labels.modes(center, "center"), labels.modes(scale, "scale")
+    return Source(values, labels, *steps).checked(parallel)

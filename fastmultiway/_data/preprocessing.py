@@ -1,5 +1,6 @@
 """Centring and scaling, remembered so that they can be repeated and undone."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,25 +11,38 @@ from .labels import Labels, mention
 from .notices import warn
 from .storage import Record
 
+_ROUNDING = 1e-29  # Of a slice's mean square: what centring leaves of a constant.
+
 
 def preprocess_in_place(
-    cells: Array, center: tuple[int, ...], scale: tuple[int, ...], weights: Array, learned: Array
+    cells: Array,
+    center: tuple[int, ...],
+    scale: tuple[int, ...],
+    weights: Array,
+    learned: Array,
+    weighted: int = 0,
 ) -> None:
-    """Any ``weights`` are on the first mode."""
+    """Any ``weights`` are on the rows of the mode ``weighted``."""
     shape, across, within = (np.array(modes, np.int64) for modes in (cells.shape, center, scale))
-    preprocess(cells.reshape(-1), shape, across, within, weights, 0, learned)
+    preprocess(cells.reshape(-1), shape, across, within, weights, weighted, learned)
 
 
-def _fill_by_main_effects(means: Array, unknown: Array) -> None:
-    """Estimate the mean of a fibre with no observed cell from the means around it."""
-    seen = ~unknown
-    guess = np.full(means.shape, means[seen].mean())
-    for _ in range(5):
-        for axis in range(means.ndim):
-            others = tuple(m for m in range(means.ndim) if m != axis)
-            counts = np.maximum(seen.sum(others, keepdims=True), 1)
-            guess += ((means - guess) * seen).sum(others, keepdims=True) / counts
-    means[unknown] = guess[unknown]
+def weighted_mean(cells: Array, weights: Array, modes: tuple[int, ...]) -> Array:
+    """The mean across some modes, which keep a size of 1. It is 0 where there is no weight."""
+    every = list(range(cells.ndim))
+    sums = np.einsum(cells, every, weights, every, [m for m in every if m not in modes])
+    repeats = math.prod(cells.shape[m] // weights.shape[m] for m in modes)
+    mass = weights.sum(modes, keepdims=True) * repeats
+    return np.expand_dims(sums, modes) * reciprocal(mass)
+
+
+def reciprocal(values: Array) -> Array:
+    """One over each positive value, and 0 for the rest."""
+    return np.divide(1.0, values, out=np.zeros(values.shape), where=values > 0.0)
+
+
+def other_modes(mode: int, count: int) -> tuple[int, ...]:
+    return tuple(m for m in range(count) if m != mode)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,24 +59,58 @@ class Preprocessing(Record):
 
     @classmethod
     def learn(
-        cls, cells: Array, center: tuple[int, ...], scale: tuple[int, ...]
+        cls,
+        cells: Array,
+        center: tuple[int, ...],
+        scale: tuple[int, ...],
+        weights: Array = NOTHING,
+        weighted: int = 0,
     ) -> "Preprocessing":
-        """Preprocess float64 cells in C order, in place."""
+        """Preprocess float64 cells in C order, in place. NaN marks a gap."""
         shapes = [(*cells.shape[:m], 1, *cells.shape[m + 1 :]) for m in center]
         shapes += [tuple(n if k == m else 1 for k, n in enumerate(cells.shape)) for m in scale]
         sizes = [cells.size // cells.shape[m] for m in center] + [cells.shape[m] for m in scale]
         learned = np.empty(sum(sizes))
-        preprocess_in_place(cells, center, scale, NOTHING, learned)
+        preprocess_in_place(cells, center, scale, weights, learned, weighted)
         parts, at = [], 0
         for shape, size in zip(shapes, sizes, strict=True):
             parts.append(learned[at : at + size].reshape(shape))
             at += size
-        for mode, means in zip(center, parts, strict=False):
-            if not means.all():  # The kernel leaves 0 for a fibre that it never saw.
-                unknown = np.asarray(np.isnan(cells).all(mode, keepdims=True))
-                if unknown.any() and not unknown.all():
-                    _fill_by_main_effects(means, unknown)
         return cls(center, scale, tuple(parts[: len(center)]), tuple(parts[len(center) :]))
+
+    @classmethod
+    def learn_weighted(
+        cls, cells: Array, center: tuple[int, ...], scale: tuple[int, ...], weights: Array
+    ) -> "Preprocessing":
+        """As `learn`, with a weight for each cell. Gaps are finite, and have no weight."""
+        slices = [other_modes(mode, cells.ndim) for mode in scale]
+        floor = _ROUNDING * weighted_mean(np.square(cells), weights, slices[0]) if scale else 0.0
+        means, scales = [], []
+        for mode in center:
+            cells -= (rough := weighted_mean(cells, weights, (mode,)))
+            cells -= (error := weighted_mean(cells, weights, (mode,)))
+            means.append(rough + error)
+        for modes in slices:
+            squares = weighted_mean(np.square(cells), weights, modes)
+            scales.append(np.sqrt(squares * (squares > floor)))
+            cells *= reciprocal(scales[-1])
+            floor = _ROUNDING
+        return cls(center, scale, tuple(means), tuple(scales))
+
+    @property
+    def samples(self) -> int:
+        """The mode that holds the samples: the first centred one, or else the first."""
+        return self.center[0] if self.center else 0
+
+    @property
+    def offset(self) -> Array:
+        """All the means together."""
+        return np.asarray(sum(self.means, 0.0))
+
+    @property
+    def unit(self) -> Array:
+        """All the scales together."""
+        return np.asarray(math.prod(self.scales, start=1.0))
 
     def warn_of_constants(self, labels: Labels, unobserved: tuple[Array, ...]) -> None:
         for mode, scales in zip(self.scale, self.scales, strict=True):
@@ -90,7 +138,7 @@ class Preprocessing(Record):
             if mode == new_rows:
                 Preprocessing.learn(cells, (), (mode,))
             else:
-                cells *= np.divide(1.0, scales, out=np.zeros_like(scales), where=scales > 0.0)
+                cells *= reciprocal(scales)
         return cells
 
     def undo(self, cells: Array) -> Array:

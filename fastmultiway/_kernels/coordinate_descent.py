@@ -26,6 +26,16 @@ def soft_threshold(value: Any, threshold: Any) -> Any:
 
 
 @inline
+def firm_threshold(value: Any, threshold: Any, slope: Any) -> Any:
+    """The step of the minimax concave penalty: the soft one times ``slope``, up to ``value``.
+
+    The slope is ``1 / (1 − 1/γ)``, so a value beyond γ thresholds is not shrunk.
+    """
+    steep = soft_threshold(value, threshold) * slope
+    return choose(steep * steep, value * value, steep, value)
+
+
+@inline
 def _pulls(gram: ConstMatrix, rhs: ConstMatrix, b: Matrix, j: int, at: int, to: int) -> Any:
     """What the other coordinates leave of coordinate j's right-hand sides, at two places.
 
@@ -40,9 +50,9 @@ def _pulls(gram: ConstMatrix, rhs: ConstMatrix, b: Matrix, j: int, at: int, to: 
 
 
 @inline
-def _shrunk(pull: Any, old: Any, threshold: float, inverse: float, hold: bool) -> Any:
+def _shrunk(pull: Any, old: Any, threshold: float, inverse: float, slope: float, hold: bool) -> Any:
     """The minima along a coordinate. With ``hold``, what was zero stays zero."""
-    zero, new = splat(0.0), soft_threshold(pull, splat(threshold)) * splat(inverse)
+    zero, new = splat(0.0), firm_threshold(pull, splat(threshold), splat(slope)) * splat(inverse)
     return choose(zero, old * old, new, zero) if hold else new
 
 
@@ -62,6 +72,7 @@ def descend(
     coefficients: Matrix,
     thresholds: Vector,
     l2: float,
+    concavity: float,
     count: int,
     tolerance: float,
     max_passes: int,
@@ -70,11 +81,12 @@ def descend(
 
     The work is vectorised across the problems, whose number is padded. A positive ``count`` moves
     each coordinate's threshold so that this many problems use it, and `HOLD_ZEROS` keeps the
-    present zeros. Returns whether a pass moved the fitted values, together, by at most
+    present zeros. A ``concavity`` of 1/γ makes the penalty minimax concave, for a Gram matrix with
+    a unit diagonal. Returns whether a pass moved the fitted values, together, by at most
     ``tolerance``.
     """
     size, problems = coefficients.shape
-    hold = count == HOLD_ZEROS
+    hold, slope = count == HOLD_ZEROS, 1.0 / (1.0 - concavity)
     for _ in range(max_passes):
         moved = splat(0.0)
         for j in range(size):
@@ -86,8 +98,8 @@ def descend(
                 to = min(at + LANES, problems - LANES)
                 a, b = load(coefficients, j, at), load(coefficients, j, to)
                 pull_a, pull_b = _pulls(gram, rhs, coefficients, j, at, to)
-                new_a = _shrunk(pull_a, a, threshold, inverse, hold)
-                new_b = _shrunk(pull_b, b, threshold, inverse, hold)
+                new_a = _shrunk(pull_a, a, threshold, inverse, slope, hold)
+                new_b = _shrunk(pull_b, b, threshold, inverse, slope, hold)
                 store(coefficients, j, at, new_a)
                 store(coefficients, j, to, new_b)
                 moved += splat(curvature) * ((new_a - a) * (new_a - a) + (new_b - b) * (new_b - b))

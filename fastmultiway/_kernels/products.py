@@ -40,7 +40,7 @@ class Tensor(NamedTuple):
 
     address: int
     itemsize: int  # 8 for float64, 4 for float32.
-    team: int  # The address of `product_in_parallel`, or 0 for serial.
+    parallel_product: int  # The address of `product_in_parallel`, or 0 for serial.
 
 
 class Product(NamedTuple):
@@ -181,8 +181,12 @@ def contract(x: Tensor, view: tuple[int, int, int], matrix: ConstMatrix, out: Ve
         matrix=address(matrix), rank=rank, out=address(out),
         height=height, width=width, n_blocks=n_blocks,
     )  # fmt: skip
-    if x.team != 0 and n_blocks > 1 and before * max(size, rank) * after >= PARALLEL_CELLS:
-        call_address(x.team, job)
+    if (
+        x.parallel_product != 0
+        and n_blocks > 1
+        and before * max(size, rank) * after >= PARALLEL_CELLS
+    ):
+        call_address(x.parallel_product, job)
     else:
         _run_blocks(job, 0, n_blocks)
 

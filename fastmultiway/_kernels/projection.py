@@ -40,22 +40,25 @@ MODE = np.dtype(
     ]
 )
 Modes = Annotated[Any, types.Array(from_dtype(MODE), 1, "C")]
-ALL_MODES = -1
+ALL_MODES = NO_ANCHOR = -1
 
 
 class Workspace(NamedTuple):
     modes: Modes
     factors: Vector
-    partial: Vector  # Its last cell names the anchor that it holds, or is -1.
+    partial: Vector  # The tensor times the factor of one mode.
+    held: Integers  # In its one cell: that mode, or `NO_ANCHOR` if the product is out of date.
 
 
 @inline
 def factor_of(factors: Vector, modes: Modes, mode: int) -> Matrix:
+    """A mode's (I, R) matrix, as a view of a vector that holds them end to end."""
     return matrix_at(factors, modes[mode].offset, modes[mode].length, modes[mode].rank)
 
 
 @routine
 def full_shape(modes: Modes) -> Integers:
+    """The tensor's shape, as a new array."""
     shape = new_integers(modes.size)
     for m in range(modes.size):
         shape[m] = modes[m].length
@@ -64,6 +67,7 @@ def full_shape(modes: Modes) -> Integers:
 
 @routine
 def core_shape(modes: Modes) -> Integers:
+    """The core's shape, as a new array."""
     shape = full_shape(modes)
     for m in range(modes.size):
         if modes[m].rank > 0:
@@ -73,13 +77,13 @@ def core_shape(modes: Modes) -> Integers:
 
 @routine
 def multiply(
-    cells: ConstVector, shape: Integers, mode: int, matrix: ConstMatrix, team: int
+    cells: ConstVector, shape: Integers, mode: int, matrix: ConstMatrix, parallel_product: int
 ) -> Vector:
     """Contract a mode with the rows of ``matrix``, and update ``shape`` to match."""
     view = view_from(shape, mode)
     shape[mode] = matrix.shape[1]
     out = new_vector(view[0] * shape[mode] * view[2])
-    contract(Tensor(address(cells), 8, team), view, matrix, out)
+    contract(Tensor(address(cells), 8, parallel_product), view, matrix, out)
     return out
 
 
@@ -97,6 +101,7 @@ def copy_rows(source: int, view: tuple[int, int, int]) -> Matrix:
 
 @routine
 def rows_of(cells: Vector, shape: ConstIntegers, mode: int) -> Matrix:
+    """The unfolding with a row for each index of a mode. It may be a view of the cells."""
     before, size, after = view_from(shape, mode)
     if before == 1:
         return matrix_at(cells, 0, size, after)
@@ -107,9 +112,10 @@ def rows_of(cells: Vector, shape: ConstIntegers, mode: int) -> Matrix:
 
 @routine
 def hold_anchor(x: Tensor, work: Workspace, anchor: int) -> None:
+    """Contract the tensor with one factor, into the workspace."""
     view = view_from(full_shape(work.modes), anchor)
     contract(x, view, factor_of(work.factors, work.modes, anchor), work.partial)
-    work.partial[-1] = anchor
+    work.held[0] = anchor
 
 
 @kernel
@@ -118,13 +124,13 @@ def project(x: Tensor, work: Workspace, mode: int) -> Matrix:
 
     `ALL_MODES` gives the core, as one row. The result may be a view of the workspace.
     """
-    modes, factors, partial = work
+    modes, factors, partial = work.modes, work.factors, work.partial
     shape = full_shape(modes)
-    anchor = int(partial[-1])
-    if anchor < 0 or anchor == mode:
+    anchor = work.held[0]
+    if anchor == NO_ANCHOR or anchor == mode:
         anchor = modes[0].cheapest if mode == ALL_MODES else modes[mode].anchor
-        if anchor < 0:  # No other mode is reduced.
-            partial[-1] = -1.0
+        if anchor == NO_ANCHOR:  # No other mode is reduced.
+            work.held[0] = NO_ANCHOR
             return copy_rows(x.address, view_from(shape, mode))
         hold_anchor(x, work, anchor)
     before, _, after = view_from(shape, anchor)
@@ -133,7 +139,7 @@ def project(x: Tensor, work: Workspace, mode: int) -> Matrix:
     for k in range(modes.size):
         m = modes[k].cheapest
         if m != mode and m != anchor and modes[m].rank > 0:
-            cells = multiply(cells, shape, m, factor_of(factors, modes, m), x.team)
+            cells = multiply(cells, shape, m, factor_of(factors, modes, m), x.parallel_product)
     if mode == ALL_MODES:
         return matrix_at(cells, 0, 1, cells.size)
     return rows_of(cells, shape, mode)

@@ -18,7 +18,7 @@ from .._compiler.decorators import inline, kernel, routine
 from .linalg import orthonormalize, scale, squares
 from .matmul import cross, matmul
 from .products import Tensor, view_from
-from .projection import Modes, Workspace, factor_of, full_shape, hold_anchor, multiply
+from .projection import NO_ANCHOR, Modes, Workspace, factor_of, full_shape, hold_anchor, multiply
 
 
 @inline
@@ -77,21 +77,21 @@ def _sample_fibres(x: Tensor, shape: ConstIntegers, modes: Modes, mode: int, see
 @kernel
 def sketch_start(x: Tensor, work: Workspace, seed: int) -> None:
     """Approximate the sequentially truncated HOSVD, in one pass over the tensor."""
-    modes, factors, partial = work
-    shape, cells = full_shape(modes), partial
+    modes, factors = work.modes, work.factors
+    shape, cells = full_shape(modes), work.partial
     first = 0
     while modes[modes[first].visit].rank == 0:
         first += 1
     first = modes[first].visit
     anchor = modes[first].anchor
-    partial[-1] = -1.0
+    work.held[0] = NO_ANCHOR
     # The anchor of the sweep's first mode leads, so the sweep reuses its product. That mode ends.
     for k in range(-1, modes.size + 1):
         mode = anchor if k < 0 else first if k == modes.size else modes[k].cheapest
         if mode < 0 or modes[mode].rank == 0 or (0 <= k < modes.size and mode in (anchor, first)):
             continue
         factor = factor_of(factors, modes, mode)
-        source = x if partial[-1] < 0.0 else Tensor(address(cells), 8, 0)
+        source = x if work.held[0] == NO_ANCHOR else Tensor(address(cells), 8, 0)
         sample = _sample_fibres(source, shape, modes, mode, seed + 2 * k)
         _randomize(factor, 0, seed + 2 * k + 1)
         for _ in range(2):
@@ -100,14 +100,14 @@ def sketch_start(x: Tensor, work: Workspace, seed: int) -> None:
             hold_anchor(x, work, anchor)
             shape[mode] = modes[mode].rank
         elif mode != first:
-            cells = multiply(cells, shape, mode, factor, x.team)
+            cells = multiply(cells, shape, mode, factor, x.parallel_product)
 
 
 @kernel
 def complete_start(work: Workspace, kept: ConstIntegers, seed: int) -> None:
     """Keep this many columns of each factor, draw the rest at random, and orthonormalise."""
-    modes, factors, partial = work
-    partial[-1] = -1.0
+    modes, factors = work.modes, work.factors
+    work.held[0] = NO_ANCHOR
     for k in range(modes.size):
         mode = modes[k].visit
         if modes[mode].rank > 0:

@@ -1,4 +1,7 @@
-"""Least-squares Tucker fits by alternating subspace steps, with extrapolation."""
+"""Least-squares subspaces of a complete tensor, by alternating steps with extrapolation.
+
+See "Tucker" in docs/methods.md.
+"""
 
 from typing import Annotated, Any
 
@@ -7,12 +10,13 @@ from numba import from_dtype
 
 from .._compiler.arrays import ConstMatrix, Matrix, Vector, assign, copy, flat, transpose
 from .._compiler.decorators import kernel, routine
-from .gaps import SHRINKAGE, Gaps, impute
 from .linalg import add_scaled, column_signs, dot, eigh, orthonormalize, scale, squares, whiten
 from .matmul import cross, matmul
+from .momentum import momentum, next_streak
 from .products import Tensor
 from .projection import (
     ALL_MODES,
+    NO_ANCHOR,
     Modes,
     Workspace,
     core_shape,
@@ -23,7 +27,16 @@ from .projection import (
 )
 from .starts import power_step
 
-_JOINED = 0.01  # Squared sines of the angles between two fits' subspaces, summed.
+JOINED = 0.01  # Squared sines of the angles between two fits' subspaces, summed.
+ROUNDING = 4e-15  # Of the total: the error of an SSE that is found as a difference of sums.
+_FAST = 0.05  # A sweep that gains less than this share of the last needs no momentum.
+_FORECAST_SLACK = 100.0  # The forecast of the next gain runs about this many times too high,
+_FORECAST_LIMIT = 1e-8  # but it is trusted only below this share of the SSE.
+_NEARLY_EXACT = 1e-10  # With an SSE below this share of the total, small components can hide.
+_MAX_INNER_STEPS = 8
+_STEP_COST, _CALL_COST = 12.0, 12000.0  # Of an inner step, in cells of a pass: per cell, and fixed.
+_INNER_GAIN = 0.02  # Inner steps stop at this share of the first one's gain,
+_INNER_ROUNDING = 1e-13  # or this share of the sum of squares.
 
 PROGRESS = np.dtype(
     [
@@ -31,24 +44,22 @@ PROGRESS = np.dtype(
         ("tolerance", np.float64),
         ("known_sse", np.float64),
         ("sse", np.float64),
-        ("fitted_gaps", np.float64),  # The model's sum of squares over the gaps.
         ("gain", np.float64),  # Of the last sweep.
         ("sweeps", np.int64),
         ("streak", np.int64),  # Extrapolated sweeps since the last restart.
         ("quiet", np.int64),  # Sweeps in a row that gained less than the tolerance.
         ("joined", np.int64),
-        ("guess", np.float64),  # Of the final SSE, or 0.
     ]
 )
 Progress = Annotated[Any, from_dtype(PROGRESS)]
 
 
 @routine
-def _extrapolate(basis: Matrix, previous: ConstMatrix, momentum: float) -> Matrix:
+def extrapolate(basis: Matrix, previous: ConstMatrix, weight: float) -> Matrix:
     """Go on in the direction that the subspace moved, whatever turns its basis took."""
     ahead = matmul(previous, cross(previous, basis))
-    scale(flat(ahead), -momentum)
-    add_scaled(flat(ahead), 1.0 + momentum, flat(basis))
+    scale(flat(ahead), -weight)
+    add_scaled(flat(ahead), 1.0 + weight, flat(basis))
     return orthonormalize(ahead)
 
 
@@ -63,13 +74,13 @@ def _contraction(y: ConstMatrix, basis: ConstMatrix) -> float:
 
 @routine
 def _sweep(
-    x: Tensor, work: Workspace, previous: Vector, momentum: float, bounded: bool
+    x: Tensor, work: Workspace, previous: Vector, weight: float, bounded: bool
 ) -> tuple[float, float, float]:
     """Update every factor once.
 
     Returns the core's sum of squares before and after, and if asked the worst `_contraction`.
     """
-    modes, factors, _ = work
+    modes, factors = work.modes, work.factors
     cells = 1.0
     for m in range(modes.size):
         cells *= modes[m].length
@@ -83,23 +94,24 @@ def _sweep(
         before = energy if before < 0.0 else before
         # Where a pass over the tensor costs far more than a step, finish the small problem.
         first_gain = -1.0
-        for _step in range(min(8, int(cells / (12.0 * y.size + 12000.0)))):
+        for _step in range(min(_MAX_INNER_STEPS, int(cells / (_STEP_COST * y.size + _CALL_COST)))):
             basis, reached = power_step(y, basis)
             gain, energy = reached - energy, reached
-            if gain <= max(0.02 * first_gain, 1e-13 * energy):
+            if gain <= max(_INNER_GAIN * first_gain, _INNER_ROUNDING * energy):
                 break
             first_gain = max(first_gain, gain)
         if contraction < 1.0:
             contraction = max(contraction, _contraction(y, basis))
         old = factor_of(previous, modes, mode)
-        ahead = _extrapolate(basis, old, momentum) if momentum > 0.0 else basis
+        ahead = extrapolate(basis, old, weight) if weight > 0.0 else basis
         assign(flat(old), flat(basis))
         assign(flat(factor), flat(ahead))
     return before, squares(cross(y, factor)), contraction
 
 
 @routine
-def _distance(work: Workspace, others: Vector) -> float:
+def distance(work: Workspace, others: Vector) -> float:
+    """The squared sines of the angles between two sets of bases, summed over the modes."""
     total = 0.0
     for mode in range(work.modes.size):
         ours, theirs = (
@@ -112,55 +124,37 @@ def _distance(work: Workspace, others: Vector) -> float:
 
 @kernel
 def advance(
-    x: Tensor,
-    work: Workspace,
-    previous: Vector,
-    gaps: Gaps,
-    known: Vector,
-    progress: Progress,
-    sweeps: int,
+    x: Tensor, work: Workspace, previous: Vector, known: Vector, progress: Progress, sweeps: int
 ) -> bool:
     """Run up to this many more sweeps, and return whether the fit has converged.
 
-    With gaps, the objective adds the shrinkage times the model's squares over them. The fit also
-    ends, with ``joined`` set, once it is about to reach the ``known`` factors of another start.
+    The fit also ends, with ``joined`` set, once it is about to reach the ``known`` factors of
+    another start.
     """
-    total, gappy = progress.total, gaps.places.size > 0
+    total, tolerance = progress.total, progress.tolerance
     for _ in range(sweeps):
-        momentum = progress.streak / (progress.streak + 3.0)
-        bounded = momentum == 0.0 and progress.sweeps > 0
-        # With gaps only they are extrapolated. Doing so to the factors as well is unstable.
-        before, after, contraction = _sweep(x, work, previous, 0.0 if gappy else momentum, bounded)
-        sse, fitted_gaps, distance = total - after, 0.0, 0.0
-        # After one sweep over empty gaps, the SSE is still far too high to set the shrinkage.
-        estimate = progress.sse if progress.sweeps > 1 else progress.guess
-        shrinkage = SHRINKAGE * min(1.0, max(0.0, estimate / total))
-        if gappy:
-            fitted_gaps, surplus, distance = impute(
-                x, work, work.factors, gaps, 1.0 - shrinkage, momentum
-            )
-            sse -= surplus
-        gain = progress.sse - sse + shrinkage * (progress.fitted_gaps - fitted_gaps)
-        if progress.sweeps == 0:
-            gain = after - before
-        size = max(abs(gain), distance)
-        fast = size < (0.2 if gappy else 0.05) * progress.gain and momentum == 0.0
-        quiet = size <= progress.tolerance * sse + 4e-15 * total
-        if fast and contraction < 0.05:
-            # No slow direction can hide, so the next gain can be foreseen, which saves a sweep.
-            # The forecast runs about a hundred times too high.
-            ahead = size * max(contraction, size / progress.gain * (4.0 if gappy else 1.0))
-            quiet |= ahead <= max(progress.tolerance, min(100.0 * progress.tolerance, 1e-8)) * sse
-        progress.quiet = progress.quiet + 1 if quiet else 0
-        progress.streak = (
-            0 if gain < 0.0 or fast or progress.sweeps <= gappy else progress.streak + 1
+        plain = progress.streak == 0
+        before, after, contraction = _sweep(
+            x, work, previous, momentum(progress.streak), plain and progress.sweeps > 0
         )
-        progress.sse, progress.fitted_gaps, progress.gain = sse, fitted_gaps, size
+        sse = total - after
+        gain = progress.sse - sse if progress.sweeps else after - before
+        size = abs(gain)
+        fast = plain and size < _FAST * progress.gain
+        quiet = size <= tolerance * sse + ROUNDING * total
+        if fast and contraction < _FAST:
+            # No slow direction can hide, so the next gain can be foreseen, which saves a sweep.
+            forecast = size * max(contraction, size / progress.gain)
+            allowed = max(tolerance, min(_FORECAST_SLACK * tolerance, _FORECAST_LIMIT))
+            quiet |= forecast <= allowed * sse
+        progress.quiet = progress.quiet + 1 if quiet else 0
+        slow = not fast and progress.sweeps > 0
+        progress.streak = next_streak(progress.streak, slow and gain >= 0.0)
+        progress.sse, progress.gain = sse, size
         progress.sweeps += 1
-        # Components too small to show in the sum of squares need the second quiet sweep.
-        if progress.quiet >= (1 if fast and sse > 1e-10 * total else 2):
+        if progress.quiet >= (1 if fast and sse > _NEARLY_EXACT * total else 2):
             return True
-        if known.size and sse >= progress.known_sse and _distance(work, known) < _JOINED:
+        if known.size and sse >= progress.known_sse and distance(work, known) < JOINED:
             progress.joined = 1
             return True
     return False
@@ -187,5 +181,5 @@ def finish(x: Tensor, work: Workspace) -> tuple[Vector, float]:
     for mode in range(work.modes.size):
         if work.modes[mode].rank > 0:
             core = to_principal_axes(core, work.modes, work.factors, mode)
-    work.partial[-1] = -1.0
+    work.held[0] = NO_ANCHOR
     return core, dot(core, core)

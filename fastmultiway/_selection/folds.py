@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._algebra.tensors import expand
+from .._algebra.workspace import Solution
 from .._data.checks import Array
-from .._data.observed import Observed, observe
-from .._models.tucker.workspace import Solution
+from .._data.observed import Observed, Source
+from .._data.preprocessing import Preprocessing, reciprocal
 
 N_FOLDS = 5
 
@@ -16,29 +16,28 @@ N_FOLDS = 5
 class Fold(NamedTuple):
     """Training data, and the cells that were held out of them and of their preprocessing."""
 
-    training: Observed
-    cells: Array
-    truth: Array
-    spread: Array | float  # Takes an error to the full data's units.
+    training: Source
+    cells: Array  # Flat indices.
+    truth: Array  # In the original units.
+    weights: Array  # Take each error to the full data's units, times the root of its weight.
 
-    def error(self, solution: Solution) -> float:
-        """The mean squared error on the held-out cells."""
-        predicted = expand(solution.core, solution.factors).ravel()[self.cells]
-        return float(np.square((predicted - self.truth) * self.spread).mean())
+    def error(self, steps: Preprocessing, solution: Solution) -> float:
+        """The mean squared error on the held-out cells, of a model with this preprocessing."""
+        predicted = steps.undo(solution.cells()).ravel()[self.cells]
+        return float(np.square((predicted - self.truth) * self.weights).mean())
 
 
-def hold_out(data: Observed, raw: Array, fold: int, seed: int) -> Fold:
-    observed = np.delete(np.arange(raw.size), data.gaps)
+def hold_out(source: Source, data: Observed, fold: int, seed: int) -> Fold:
+    """``data`` is the source, observed."""
+    roots = np.broadcast_to(np.sqrt(data.all_weights), data.values.shape)
+    observed = np.flatnonzero(roots)
     if observed.size < 2 * N_FOLDS:
         raise ValueError(f"Cross-validation needs {2 * N_FOLDS} observed cells or more.")
     cells = np.sort(np.random.default_rng(seed).permutation(observed)[fold::N_FOLDS])
-    values, steps = np.array(raw, np.float64, order="C"), data.preprocessing
-    values.reshape(-1)[cells] = np.nan
-    training, spread = observe(values, data.labels, steps.center, steps.scale), 1.0
-    for own, full in zip(training.preprocessing.scales, steps.scales, strict=True):
-        ratio = np.divide(own, full, out=np.zeros_like(own), where=full > 0.0)
-        spread = spread * np.broadcast_to(ratio, raw.shape).flat[cells]
-    return Fold(training, cells, training.preprocessing.apply(raw).ravel()[cells], spread)
+    values = np.array(source.values, np.float64, order="C")
+    truth, values.reshape(-1)[cells] = values.take(cells), np.nan
+    weights = (roots * reciprocal(data.preprocessing.unit)).take(cells)
+    return Fold(source._replace(values=values), cells, truth, weights)
 
 
 def mean_and_error(errors: Array) -> tuple[Array, Array]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from .._data import checks
 from .._data.checks import Array
+from .._data.labels import show
 from .._data.notices import ConvergenceWarning, warn
 from .._data.results import Result, Table
 from .._runtime.tasks import Runner
@@ -15,7 +16,7 @@ from .metrics import SupportStability
 from .schemes import Design
 
 UNCONVERGED, DEGENERATE = 1, 2  # Bits of a resample's flags.
-RESAMPLE_TOL = 1e-6  # Loadings to about 1e-3, far inside the Monte Carlo error.
+_NAMED = 8  # Stable loadings that a summary names for each component.
 
 
 class Draws(NamedTuple):
@@ -64,6 +65,20 @@ def resample(
 def percentiles(loadings: Array, level: Any) -> Array:
     tail = (1.0 - checks.real(level, "level", 1.0, positive=True)) / 2.0
     return np.quantile(loadings, [tail, 1.0 - tail], axis=0)
+
+
+def stable_loadings(
+    title: str, heading: str, names: Array, loadings: Array, stable: Array
+) -> Table:
+    """For each column of ``loadings``, its largest stable ones by name."""
+    rows = []
+    for k, column in enumerate(loadings.T):
+        order = [
+            j for j in np.argsort(-np.abs(column), kind="stable") if stable[j, k] and column[j]
+        ]
+        named = [f"{show(names[j])} ({column[j]:+.2f})" for j in order[:_NAMED]]
+        rows.append([k + 1, len(order), ", ".join(named + ["..."] * (len(order) > _NAMED))])
+    return Table(title, [heading, "stable", "largest"], rows)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -11,7 +11,6 @@ from .._data import checks
 from .._data.arrays import labels_of
 from .._data.checks import Array
 from .._data.labels import Labels
-from .._data.notices import optional
 from .._data.results import Report, Result, freeze, percent
 from .jaccard import mean_jaccard, pairwise_jaccard, read_supports
 
@@ -32,6 +31,7 @@ class SupportStability(Result):
     supports: Array
     threshold: float
     labels: Labels  # Of the p rows, as one mode.
+    p_values: Array | None = None  # Of the fit to the full data, if it tested these rows.
 
     @cached_property
     def frequency(self) -> Array:
@@ -75,9 +75,10 @@ class SupportStability(Result):
         return pairwise_jaccard(self.supports)
 
     def table(self) -> Any:
-        """Each row's ``frequency``, and whether it is ``stable``, as a pandas frame."""
+        """Each row's ``frequency``, whether it is ``stable`` and any ``p_value``, as a pandas frame."""
         columns = {"frequency": self.frequency.copy(), "stable": self.stable}
-        return optional("pandas").DataFrame(columns, index=self.labels.index(0))
+        tested = {} if self.p_values is None else {"p_value": self.p_values.copy()}
+        return self.labels.table(0, columns | tested)
 
     def figures(self) -> dict[str, str]:
         frequency = self.frequency

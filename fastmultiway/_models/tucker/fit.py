@@ -1,4 +1,4 @@
-"""The result of a Tucker fit."""
+"""The results of Tucker fits, dense and sparse."""
 
 import dataclasses
 import math
@@ -8,77 +8,46 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..._algebra.tensors import (
-    expand,
-    identity,
-    project_on,
-    residual_blocks,
-    row_squares,
-    rows_along,
-)
+from ..._algebra.ranks import count_parameters
+from ..._algebra.tensors import contracted, project_on, rows_along
+from ..._algebra.workspace import Solution
 from ..._data import checks
-from ..._data.arrays import read_like
 from ..._data.checks import Array
-from ..._data.labels import Labels, Mode
-from ..._data.notices import optional
-from ..._data.observed import Observed
-from ..._data.preprocessing import Preprocessing
-from ..._data.results import Report, Result, Table, convergence, freeze, percent
-from ..._kernels.products import PARALLEL_CELLS
-from ..._runtime.threads import serial_blas, team
+from ..._data.labels import mention
+from ..._data.results import Report, Table, freeze, percent
+from ..._data.storage import Fields, migration
+from ..._kernels.linalg import orthonormalize
+from ..._model.result import MultiwayFit, SparseFit
+from ..._model.scores import GapRule
+from ..._model.scoring import Scoring, Selector
+from ..._runtime.threads import serial_blas
+from .model import Tucker, with_sample_signs
 from .rotation import TARGETS, simplify
-from .scores import least_squares_scores
-from .workspace import Solution, gap_share
+from .weighted_fitter import row_prior
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class TuckerFit(Result):
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class TuckerFit(MultiwayFit):
     """A Tucker model: ``core`` multiplied by one factor along each mode.
 
     Attributes
     ----------
     core : ndarray of shape ``ranks``
     sse, total_ss : float
-        Residual and total sums of squares of the preprocessed data, over observed cells.
+        Residual and total sums of squares of the preprocessed data, over observed cells and
+        under any ``cell_weights``.
     converged : bool
     n_iter : int
         Sweeps that the winning start took.
     """
 
     core: Array
-    reduced: tuple[Array | None, ...]  # The factors, with None for an unreduced mode.
-    sse: float
-    total_ss: float
-    converged: bool
-    n_iter: int
-    labels: Labels
-    preprocessing: Preprocessing
-    n_missing: int
-    unobserved: tuple[Array, ...]
 
-    @classmethod
-    def of(cls, data: Observed, solution: Solution, **more: Any) -> Self:
-        factors, core, sse, converged, n_iter = solution
-        return cls(
-            core, tuple(factors), sse, data.total, converged, n_iter,
-            data.labels, data.preprocessing, data.gaps.size, data.unobserved, **more,
-        )  # fmt: skip
+    def _core(self) -> Array:
+        return self.core
 
-    @cached_property
-    def factors(self) -> tuple[Array, ...]:
-        """One ``(I_n, R_n)`` matrix for each mode. That of an unreduced mode is the identity."""
-        pairs = zip(self.reduced, self.labels.shape, strict=True)
-        return tuple(identity(size) if factor is None else factor for factor, size in pairs)
-
-    @property
-    def ranks(self) -> tuple[int, ...]:
-        """The number of components in each mode."""
-        return self.core.shape
-
-    @property
-    def explained(self) -> float:
-        """``1 - sse / total_ss``."""
-        return 1.0 - self.sse / self.total_ss
+    def _model(self) -> Tucker:
+        return Tucker(self.ranks, tuple(m for m, f in enumerate(self.reduced) if f is None))
 
     def _orthogonal_form(self) -> tuple[Array, tuple[Array | None, ...]]:
         """The same model with orthonormal factors."""
@@ -104,79 +73,6 @@ class TuckerFit(Result):
         with serial_blas():
             return tuple(np.linalg.svd(rows, compute_uv=False) for rows in unfoldings)
 
-    def reconstruct(self, *, workers: int | None = None) -> Array:
-        """The fitted array in the original units, with NaN for rows that were never observed."""
-        with team(workers, math.prod(self.labels.shape) >= PARALLEL_CELLS) as parallel:
-            cells = self.preprocessing.undo(expand(self.core, self.reduced, parallel))
-        for mode, rows in enumerate(self.unobserved):
-            np.moveaxis(cells, mode, 0)[rows] = np.nan
-        return cells
-
-    def loadings(self, mode: Mode) -> Any:
-        """A mode's factor as a pandas frame, with components numbered from 1."""
-        mode = self.labels.mode(mode)
-        checks.within_limit(self.factors[mode].shape, "The loadings", "This mode is unreduced.")
-        return self.labels.frame(mode, self.factors[mode])
-
-    def _gap_share(self) -> float:
-        return gap_share(self.sse, self.total_ss)
-
-    def _scores(self, cells: Array, mode: int) -> Array:
-        return least_squares_scores(cells, mode, self.core, self.reduced, self._gap_share())
-
-    def transform(self, new: Any, mode: Mode = 0) -> Array:
-        """Scores for new rows of one mode, on the scale of ``factors[mode]``.
-
-        Parameters
-        ----------
-        new : array-like
-            In the original units, with the fit's rows in every other mode. Labelled input is
-            matched by label. It may have gaps; a row with no observed cell scores zero.
-        mode : int or str
-
-        Returns
-        -------
-        ndarray of shape (new rows, ranks[mode])
-        """
-        mode = self.labels.mode(mode)
-        if self.reduced[mode] is None and self.ranks[mode] ** 2 > self.core.size:
-            raise ValueError(
-                f"{self.labels.phrase(mode).capitalize()} is unreduced, so new rows have no "
-                f"unique scores. Give it a rank of {self.core.size // self.ranks[mode]} or less."
-            )
-        cells = self.preprocessing.apply(read_like(new, self.labels, "new", mode)[0], mode)
-        with serial_blas():
-            return self._scores(cells, mode)
-
-    def diagnostics(self, x: Any, mode: Mode) -> Any:
-        """How well each row of a mode is fitted, and how much it pulls on the fit.
-
-        Parameters
-        ----------
-        x : array-like
-            The data that were fitted, in the original units.
-        mode : int or str
-
-        Returns
-        -------
-        pandas.DataFrame
-            Per row: ``explained``, the residual sum of squares ``sse``, and ``leverage``.
-        """
-        mode = self.labels.mode(mode)
-        cells = self.preprocessing.apply(read_like(x, self.labels, "x")[0])
-        total, sse = np.zeros((2, cells.shape[mode]))
-        for where, block in residual_blocks(cells, self.core, self.reduced):
-            rows = where[mode] if mode < len(where) else slice(None)
-            sse[rows] += row_squares(block, mode)
-            total[rows] += row_squares(cells[where], mode)
-        basis = self._orthogonal_form()[1][mode]
-        columns = {
-            "explained": 1.0 - sse / np.where(total > 0.0, total, np.nan),
-            "sse": sse,
-            "leverage": np.ones_like(sse) if basis is None else np.square(basis).sum(1),
-        }
-        return optional("pandas").DataFrame(columns, index=self.labels.index(mode))
-
     def _rotatable(self, modes: tuple[int, ...] | None) -> tuple[int, ...]:
         reduced = tuple(m for m, factor in enumerate(self.reduced) if factor is not None)
         return reduced if modes is None else modes
@@ -193,56 +89,110 @@ class TuckerFit(Result):
         """
         target = checks.choice(target, "target", TARGETS)
         chosen = self._rotatable(None if modes is None else self.labels.modes(modes, "modes"))
+        for mode in chosen:
+            checks.within_square(self.ranks[mode], f"Rotating {self.labels.phrase(mode)}")
         turns = simplify(self.core, self.factors, chosen, target) if self.core.size else {}
         rotations = [turns.get(mode) for mode in range(self.core.ndim)]
-        reduced = tuple(
+        reduced = [
             kept if turn is None else project_on(factor, [None, turn])
             for kept, factor, turn in zip(self.reduced, self.factors, rotations, strict=True)
+        ]
+        turned = Solution(reduced, project_on(self.core, rotations), self.sse, True, 0)
+        if (samples := self.preprocessing.samples) in turns:
+            turned = with_sample_signs(turned, samples)
+        return dataclasses.replace(
+            self, core=turned.core, reduced=tuple(turned.factors), _scoring=self._turned(turned)
         )
-        return dataclasses.replace(self, core=project_on(self.core, rotations), reduced=reduced)
 
-    def _brief(self) -> str:
-        return f"shape={self.labels.shape}, ranks={self.ranks}, explained={self.explained:.4f}"
+    def _turned(self, turned: Solution) -> Scoring:
+        """How to score new rows against the same model with other orthonormal factors."""
+        rules = list(self._scoring.gap_rules)
+        for mode, (rule, old, new) in enumerate(
+            zip(rules, self.reduced, turned.factors, strict=True)
+        ):
+            if (
+                rule
+                and rule.unshrink is not None
+                and old is not None
+                and self._scoring.selector is None
+            ):
+                turn = old.T @ new
+                rules[mode] = GapRule(rule.prior, turn.T @ rule.unshrink @ turn)
+        return dataclasses.replace(self._scoring, gap_rules=tuple(rules))
 
     def _report(self) -> Report:
-        labels, steps = self.labels, self.preprocessing
-        modes = range(self.core.ndim)
-        names = f" ({' x '.join(labels.names)})" if labels.names else ""
-        done = [f"centred across {labels.title(m)}" for m in steps.center]
-        done += [f"scaled within {labels.title(m)}" for m in steps.scale]
-        facts = {
-            "Data": " x ".join(map(str, labels.shape)) + names,
-            "Missing cells": f"{self.n_missing:,}",
-            "Preprocessing": ", ".join(done) or "none",
-            "Ranks": str(self.ranks),
-            "Explained": percent(self.explained),
-            "SSE": f"{self.sse:.6g} of {self.total_ss:.6g}",
-            "Converged": convergence(self.converged, self.n_iter),
-        }
-        shares = self.component_shares
+        modes, shares = range(self.core.ndim), self.component_shares
         rows = [
             [r + 1, *(percent(shares[m][r]) if r < self.ranks[m] else "" for m in modes)]
             for r in range(max(self.ranks))
         ]
-        header = ["component", *map(labels.title, modes)]
-        return Report("Tucker model", facts, [Table("Share of the sum of squares", header, rows)])
+        table = Table(
+            "Share of the sum of squares", ["component", *map(self.labels.title, modes)], rows
+        )
+        return Report("Tucker model", super()._report().facts, [table])
 
     def _dataset(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        names = [self.labels.name(mode) for mode in range(self.core.ndim)]
-        axes = [f"{name}_component" for name in names]
-        variables: dict[str, Any] = {
-            "core": (axes, self.core),
-            "core_shares": (axes, self.core_shares),
-        }
-        variables |= {
-            key: getattr(self, key) for key in ("sse", "total_ss", "explained", "converged")
-        }
-        coords = self.labels.coords()
-        for name, axis, factor, shares in zip(
-            names, axes, self.reduced, self.component_shares, strict=True
-        ):
-            coords[axis] = np.arange(1, len(shares) + 1)
-            variables[f"{name}_shares"] = axis, shares
-            if factor is not None:
-                variables[f"{name}_loadings"] = (name, axis), factor
+        variables, coords = super()._dataset()
+        axes = [self._component_axis(mode) for mode in range(self.core.ndim)]
+        variables = {"core": (axes, self.core), "core_shares": (axes, self.core_shares)} | variables
+        for mode, shares in enumerate(self.component_shares):
+            variables[f"{self.labels.name(mode)}_shares"] = axes[mode], shares
         return variables, coords
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class SparseTuckerFit(SparseFit, TuckerFit):
+    """A Tucker model with exact zeros in its unit-length factor columns.
+
+    With ``penalty="loadings"`` the columns are oblique. Each share is then what a component adds
+    to those before it, so that shares still add up to `explained`.
+
+    Attributes
+    ----------
+    noise_sd : float
+        Estimated from the dense fit's residual, in preprocessed units.
+    l1, l2 : tuple of float
+        Per mode, as resolved. An automatic ``l1`` is that of a typical row, and under
+        ``n_nonzero`` it is the mean over the components.
+    penalty : str
+    refitted : bool
+    """
+
+    def _orthogonal_form(self) -> tuple[Array, tuple[Array | None, ...]]:
+        bases = tuple(
+            f if f is None or not f.size else orthonormalize(np.ascontiguousarray(f))
+            for f in self.reduced
+        )
+        pairs = zip(self.reduced, bases, strict=True)
+        triangles = [f if f is None or q is None else contracted(f, q, 0).T for f, q in pairs]
+        return project_on(self.core, triangles), bases
+
+    def _rotatable(self, modes: tuple[int, ...] | None) -> tuple[int, ...]:
+        asked = super()._rotatable(modes)
+        free = tuple(mode for mode in asked if not self.penalised[mode])
+        if free != asked and (modes is not None or not free):
+            held = mention(self.labels.title(mode) for mode in asked if self.penalised[mode])
+            raise ValueError(
+                f"Rotation would destroy the zeros of a penalised mode: {held}. Rotate only "
+                "modes without a penalty."
+            )
+        return free
+
+
+@migration("TuckerFit", 1)
+def _with_priors(fields: Fields) -> Fields:
+    shape = fields["labels"].shape
+    freedom = math.prod(shape) - fields["n_missing"] - count_parameters(fields["core"].shape, shape)
+    rules = tuple(GapRule(row_prior(size, fields["sse"] / max(freedom, 1.0))) for size in shape)
+    return fields | {"_scoring": Scoring(rules)}
+
+
+@migration("SparseTuckerFit", 1)
+def _with_selector(fields: Fields) -> Fields:
+    """There is no dense model in the file, so the sparse one fills the gaps of new rows."""
+    fields, nothing = _with_priors(fields), (None,) * fields["core"].ndim
+    selector = Selector(
+        nothing, nothing, fields["core"], fields["reduced"], nothing, fields.pop("scorers")
+    )
+    del fields["imputed_share"]
+    return fields | {"_scoring": dataclasses.replace(fields["_scoring"], selector=selector)}

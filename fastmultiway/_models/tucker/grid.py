@@ -1,30 +1,34 @@
 """Fitting every feasible model up to some ranks, so that none fits worse than one nested in it."""
 
+import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
+from ..._algebra.ranks import Ranks, make_feasible
 from ..._algebra.spectrum import leading_vectors
+from ..._algebra.subspaces import ROUGH, Effort
+from ..._algebra.workspace import Factors, Solution
 from ..._data import checks
-from ..._data.checks import MAX_MODELS, Array
+from ..._data.checks import MAX_MODELS
 from ..._data.labels import Labels
 from ..._data.observed import Observed
 from ..._runtime.tasks import Runner
-from ..._selection.folds import hold_out
-from .dense_fitter import ROUGH, DenseFitter, Effort
-from .ranks import Ranks, make_feasible
-from .search import COMPRESS_CELLS, best_fit, compress, explore, lift
-from .workspace import Factors, Solution
+from ..._selection.ranks import Grid
+from .model import Tucker, scaled_rows
+from .search import COMPRESS_CELLS, best_fit, compress, explore, fitter_for, lift
 
-Grid = dict[Ranks, Solution]
+Solutions = dict[Ranks, Solution]
 
 _DEFAULT_RANK, _DEFAULT_MODELS = 7, 500
 _PATIENCE = 3  # Neighbours supply the other starts.
-_CV_TOL = 1e-5
+_BOX = 2  # A grown grid has every model within this many components of its largest.
+_NEAR_TOL = 1e-4  # Of the fit whose bases compress large data.
 
 
 def _count_feasible(limits: Ranks) -> int:
@@ -77,13 +81,12 @@ def _from_neighbour(
     data: Observed, ranks: Ranks, near: Solution, effort: Effort, rival: Solution | None
 ) -> Solution:
     """Fit from a neighbour's factors, cut or padded, and keep the better of that and a rival."""
-    fitter = DenseFitter(data, ranks)
-    fitter.impute_from(near)
-    fitter.start_from(near.factors, effort.seed)
+    fitter = fitter_for(data, ranks)
+    fitter.start_near(near, effort.seed)
     if rival is None:
         return fitter.solve(effort)
     attempt = fitter.attempt(effort, fitter.as_attempt(rival))
-    if attempt.sse >= rival.sse * (1.0 - ROUGH) - 1e-14 * data.total:
+    if attempt.sse >= rival.sse * (1.0 - 0.1 * fitter.resolution) - 1e-14 * data.total:
         return rival
     return min(rival, fitter.solve(effort, attempt), key=lambda solution: solution.sse)
 
@@ -93,7 +96,7 @@ def _cold_starts(
 ) -> list[Solution]:
     solutions = []
     for ranks in models:
-        fitter = DenseFitter(data, ranks)
+        fitter = fitter_for(data, ranks)
         fitter.start_from(init, effort.seed)
         begun = None if effort.n_starts == 1 else explore(fitter, effort, _PATIENCE)[0]
         solutions.append(fitter.solve(effort, begun))
@@ -121,9 +124,9 @@ def _in_chunks(
     return solutions
 
 
-def _trade(data: Observed, grid: Grid, effort: Effort) -> None:
+def _trade(data: Observed, grid: Solutions, effort: Effort) -> None:
     """Offer each model its neighbours' fits as starts, until none improves."""
-    upward = [(inner, ranks) for ranks in grid for inner in _nested(ranks)]
+    upward = [(inner, ranks) for ranks in grid for inner in _nested(ranks) if inner in grid]
     offers = upward + [(outer, ranks) for ranks, outer in reversed(upward)]
     tried: dict[tuple[Ranks, Ranks], float] = {}
     while offers := [pair for pair in offers + list(tried) if tried.get(pair) != grid[pair[0]].sse]:
@@ -133,11 +136,14 @@ def _trade(data: Observed, grid: Grid, effort: Effort) -> None:
                 grid[ranks] = _from_neighbour(data, ranks, grid[source], effort, grid[ranks])
 
 
-def _enforce_nesting(data: Observed, grid: Grid, effort: Effort) -> None:
+def _enforce_nesting(data: Observed, grid: Solutions, effort: Effort | None) -> None:
+    """With no ``effort``, a model that fits worse just takes the inner one's place."""
     for ranks in grid:
-        inner = min((grid[r] for r in _nested(ranks)), key=lambda s: s.sse, default=grid[ranks])
+        inside = (grid[r] for r in _nested(ranks) if r in grid)
+        inner = min(inside, key=lambda s: s.sse, default=grid[ranks])
         if inner.sse < grid[ranks].sse:
-            grid[ranks] = _from_neighbour(data, ranks, inner, effort, grid[ranks])
+            if effort is not None:
+                grid[ranks] = _from_neighbour(data, ranks, inner, effort, grid[ranks])
             # The inner model, padded with empty components, is a model of these ranks too.
             grid[ranks] = min(grid[ranks], inner, key=lambda solution: solution.sse)
 
@@ -146,26 +152,99 @@ def largest(models: list[Ranks]) -> Ranks:
     return tuple(map(max, zip(*models, strict=True)))
 
 
-def fit_grid(
-    data: Observed, models: list[Ranks], effort: Effort, init: Factors | None, runner: Runner
-) -> Grid:
+def _is_large(data: Observed, limits: Ranks) -> bool:
+    return data.values.size > max(COMPRESS_CELLS, 8 * math.prod(limits))
+
+
+def _unweighted(data: Observed) -> Observed:
+    """The data times the roots of any weights on whole rows."""
+    if data.row_weights is None:
+        return data
+    roots = np.sqrt(data.row_weights.spread(data.values.ndim))
+    return data._replace(values=data.values * roots, row_weights=None)
+
+
+@dataclass(frozen=True)
+class TuckerGrid(Grid):
     """Every mode counts as reduced here, so that any fit can be cut down to start another."""
-    limits = largest(models)
-    if data.values.size > max(COMPRESS_CELLS, 8 * math.prod(limits)):
-        near = best_fit(data, limits, effort._replace(n_starts=1, tol=1e-4), init)
-        small, bases = compress(data, limits, near, effort, False)
-        rough = _search(small, models, effort._replace(tol=max(effort.tol, ROUGH)), None, runner)
-        starts = [(r, s._replace(factors=lift(s.factors, bases))) for r, s in rough.items()]
-        grid = dict(zip(models, _in_chunks(_polish, data, starts, effort, runner), strict=True))
-    else:
-        grid = _search(data, models, effort, init, runner)
-    _enforce_nesting(data, grid, effort)
-    return grid
+
+    free: tuple[bool, ...]  # Per mode, whether the user left its largest rank open.
+    init: Factors | None
+
+    @property
+    def _ranks(self) -> list[Ranks]:
+        return [model.ranks for model in self.models]
+
+    def _stays_rough(self, data: Observed) -> bool:
+        """On large data, the default grid's overfitted models are slowest and matter least."""
+        plain = data.weights is None and data.row_weights is None
+        return plain and all(self.free) and _is_large(data, largest(self._ranks))
+
+    def fit(self, data: Observed, effort: Effort, runner: Runner) -> list[Solution]:
+        given, rough, data = data.row_weights, self._stays_rough(data), _unweighted(data)
+        models, limits = self._ranks, largest(self._ranks)
+        if _is_large(data, limits):
+            near = best_fit(data, limits, effort._replace(n_starts=1, tol=_NEAR_TOL), self.init)
+            small, bases = compress(data, limits, near, effort, False)
+            found = _search(
+                small, models, effort._replace(tol=max(effort.tol, ROUGH)), None, runner
+            )
+            grid = {r: s._replace(factors=lift(s.factors, bases)) for r, s in found.items()}
+            if not rough:
+                finished = _in_chunks(_polish, data, list(grid.items()), effort, runner)
+                grid = dict(zip(models, finished, strict=True))
+        else:
+            grid = _search(data, models, effort, self.init, runner)
+        _enforce_nesting(data, grid, None if rough else effort)
+        if given is None:
+            return list(grid.values())
+        return [scaled_rows(s, given.mode, given.values**-0.5) for s in grid.values()]
+
+    def polished(
+        self, data: Observed, solutions: list[Solution], wanted: set[int], effort: Effort
+    ) -> list[Solution]:
+        if not self._stays_rough(data):
+            return solutions
+        grid = dict(zip(self._ranks, solutions, strict=True))
+        for ranks in (self._ranks[index] for index in sorted(wanted)):
+            grid[ranks] = _from_neighbour(data, ranks, grid[ranks], effort, None)
+        _enforce_nesting(data, grid, None)
+        return list(grid.values())
+
+    def grown(
+        self, ranks: Sequence[int], clear: Sequence[bool], shape: Sequence[int]
+    ) -> Self | None:
+        limits = largest(self._ranks)
+        beyond = [
+            m
+            for m, rank in enumerate(ranks)
+            if limits[m] <= rank and limits[m] < shape[m] and self.free[m]
+        ]
+        if not beyond or not all(clear[m] for m in beyond):
+            return None
+        tops = [
+            min(r + 1, n if free else limit)
+            for r, n, free, limit in zip(ranks, shape, self.free, limits, strict=True)
+        ]
+        # Only the models round the floor, and a chain that leads there, are worth their time.
+        box = itertools.product(*(range(max(1, top - _BOX), top + 1) for top in tops))
+        chain = (tuple(min(top, rank) for top in tops) for rank in range(1, max(tops)))
+        more = {
+            make_feasible(make_feasible(r))
+            for r in itertools.chain(itertools.islice(box, MAX_MODELS), chain)
+        }
+        models = sorted({*self._ranks, *more}, key=lambda ranks: (sum(ranks), ranks))
+        if len(models) == len(self.models):
+            return None
+        return dataclasses.replace(self, models=tuple(map(Tucker, models)), init=None)
+
+    def final(self, index: int, shape: Sequence[int]) -> Tucker:
+        return Tucker.read(self.models[index].ranks, Labels(tuple(shape)))
 
 
 def _search(
     data: Observed, models: list[Ranks], effort: Effort, init: Factors | None, runner: Runner
-) -> Grid:
+) -> Solutions:
     if init is None:
         init = [leading_vectors(data.values, m, rank) for m, rank in enumerate(largest(models))]
     solutions = _in_chunks(functools.partial(_cold_starts, init), data, models, effort, runner)
@@ -173,20 +252,3 @@ def _search(
     if effort.n_starts != 1:
         _trade(data, grid, effort)
     return grid
-
-
-def held_out_errors(
-    data: Observed, raw: Array, models: list[Ranks], effort: Effort, fold: int
-) -> list[float]:
-    """One fold's error for every model. Its chain of warm starts never sees the held-out cells."""
-    held = hold_out(data, raw, fold, effort.seed)
-    grid: Grid = {}
-    effort, errors = effort._replace(tol=max(effort.tol, _CV_TOL)), []
-    for ranks in models:
-        inner = min((grid[r] for r in _nested(ranks)), key=lambda s: s.sse, default=None)
-        if inner is None:
-            grid[ranks] = best_fit(held.training, ranks, effort)
-        else:
-            grid[ranks] = _from_neighbour(held.training, ranks, inner, effort, None)
-        errors.append(held.error(grid[ranks]))
-    return errors

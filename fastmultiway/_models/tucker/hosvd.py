@@ -4,18 +4,21 @@ from typing import Any
 
 import numpy as np
 
+from ..._algebra.ranks import make_feasible, read_ranks
 from ..._algebra.spectrum import decompose, signed
 from ..._algebra.tensors import project_on
+from ..._algebra.workspace import Solution, residual_ss
 from ..._data import checks
 from ..._data.arrays import complete_total, read_array
 from ..._data.checks import Array
-from ..._data.observed import Observed, observe
+from ..._data.observed import Observed, Source, observe
 from ..._kernels.products import PARALLEL_CELLS
+from ..._model.dense import dense_result
+from ..._model.estimator import Estimate
 from ..._runtime.tasks import Runner
 from ..._runtime.threads import serial_blas, team
 from .fit import TuckerFit
-from .ranks import make_feasible, read_ranks
-from .workspace import Solution, residual_ss
+from .model import Tucker
 
 
 def _decompose_modes(
@@ -94,7 +97,11 @@ def _fit(data: Observed, ranks: Any, explained: float | None, workers: int | Non
         ]
     core = np.array(core, np.float64, order="C")
     sse = residual_ss(data, core, factors, data.total - float(np.square(core).sum()))
-    return TuckerFit.of(data, Solution(factors, core, sse, True, 0))
+    model = Tucker(core.shape, tuple(m for m, factor in enumerate(factors) if factor is None))
+    source = Source(values, labels, data.preprocessing.center, data.preprocessing.scale)
+    return dense_result(
+        model, source, Estimate(source, data, Solution(factors, core, sse, True, 0))
+    )
 
 
 def hosvd(
@@ -139,7 +146,7 @@ def hosvd(
         explained = checks.real(explained, "explained", 1.0, positive=True)
     values, labels = read_array(x)
     data = observe(values, labels, center, scale)
-    if data.gaps.size:
+    if data.n_missing:
         complete_total(values, labels, "hosvd")
     data.warn_of_faults()
     return _fit(data, ranks, explained, workers)

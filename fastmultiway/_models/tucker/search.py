@@ -4,23 +4,32 @@ import math
 
 import numpy as np
 
+from ..._algebra.ranks import Ranks
 from ..._algebra.spectrum import leading_vectors
+from ..._algebra.subspaces import Attempt, Effort, SubspaceFitter
 from ..._algebra.tensors import contracted
+from ..._algebra.workspace import Factors, Solution
 from ..._data.labels import Labels
 from ..._data.observed import Observed
-from .dense_fitter import ROUGH, Attempt, DenseFitter, Effort
-from .ranks import Ranks
-from .workspace import Factors, Solution
+from ..._model.protocol import Start
+from ..._model.scores import completed
+from .weighted_fitter import WeightedFitter
 
 COMPRESS_CELLS = 100_000
 _SEED_STRIDE = 64
+_QUICK_SWEEPS = 3  # Starts that end within these have met a clear signal.
+_RIVALS, _NEARLY = 3, 1.003  # Compression favours the first fit, so these near misses may beat it.
 
 
-def same_optimum(loss: float, other: float, total: float) -> bool:
-    return abs(loss - other) <= 10.0 * ROUGH * min(loss, other) + 1e-12 * total
+def fitter_for(data: Observed, ranks: Ranks, parallel: bool = False) -> SubspaceFitter:
+    return (SubspaceFitter if data.weights is None else WeightedFitter)(data, ranks, parallel)
 
 
-def explore(fitter: DenseFitter, effort: Effort, patience: int = 10) -> list[Attempt]:
+def same_optimum(sse: float, other: float, fitter: SubspaceFitter) -> bool:
+    return abs(sse - other) <= fitter.resolution * min(sse, other) + 1e-12 * fitter.data.total
+
+
+def explore(fitter: SubspaceFitter, effort: Effort, patience: int = 10) -> list[Attempt]:
     """The distinct optima, best first, of the present start and of random ones after it."""
     optima, hits, slowest = [fitter.attempt(effort)], [1], 0
     for count in range(2, (effort.n_starts or 5 * patience) + 1):
@@ -28,19 +37,26 @@ def explore(fitter: DenseFitter, effort: Effort, patience: int = 10) -> list[Att
         found = fitter.attempt(effort, optima[0])
         slowest = max(slowest, found.n_iter)
         for k, known in enumerate(optima):
-            if same_optimum(found.loss, known.loss, fitter.data.total):
+            if same_optimum(found.sse, known.sse, fitter):
                 hits[k] += 1
                 break
         else:
-            place = sum(known.loss < found.loss for known in optima)
+            place = sum(known.sse < found.sse for known in optima)
             optima.insert(place, found)
             hits.insert(place, 1)
         if effort.n_starts is None:
             # Quick, unanimous starts mean a clear signal. Rivals mean that rarer optima may hide.
-            agreed = min(4, patience) if slowest <= 3 else patience
+            agreed = min(4, patience) if slowest <= _QUICK_SWEEPS else patience
             if count >= agreed if len(optima) == 1 else count >= 2.5 * patience and hits[0] >= 4:
                 break
     return optima
+
+
+def filled(data: Observed, near: Solution) -> Observed:
+    """Complete data, with a solution in the gaps."""
+    if data.weights is None:
+        return data
+    return Observed.plain(completed(data.values, near.cells(), data.weights / data.weights.max()))
 
 
 def compress(
@@ -51,15 +67,13 @@ def compress(
     wide = tuple(
         min(size, r + max(4, r // 2)) if r else 0 for size, r in zip(shape, ranks, strict=True)
     )
-    fitter = DenseFitter(data, wide, parallel)
-    fitter.impute_from(near)
-    fitter.start_from(near.factors, effort.seed)
+    fitter = SubspaceFitter(filled(data, near), wide, parallel)
+    fitter.start_near(near, effort.seed)
     widened = fitter.solve(effort._replace(max_iter=1))
     core = np.ascontiguousarray(widened.core)
     # Counting what compression lost keeps each SSE near its value on the full data.
-    return Observed(
-        core, widened.sse + float(np.square(core).sum()), Labels(core.shape)
-    ), widened.factors
+    total = widened.sse + float(np.square(core).sum())
+    return Observed(core, total, Labels(core.shape)), widened.factors
 
 
 def lift(factors: Factors, bases: Factors) -> Factors:
@@ -71,16 +85,13 @@ def _search_compressed(
     data: Observed, ranks: Ranks, first: Solution, effort: Effort, parallel: bool
 ) -> Solution:
     small, bases = compress(data, ranks, first, effort, parallel)
-    scout = DenseFitter(small, ranks)
+    scout = SubspaceFitter(small, ranks)
     pairs = zip(first.factors, bases, strict=True)
     scout.start_from([f if f is None or b is None else contracted(f, b, 0) for f, b in pairs], 0)
-    known, best = scout.attempt(effort).loss, first
-    optima = explore(scout, effort)
-    rivals = [o for o in optima if not same_optimum(o.loss, known, small.total)]
-    # Compression favours the first fit, so a rival that is nearly as good may be better.
-    for rival in [o for o in rivals if o.loss < 1.003 * known][:3]:
-        fitter = DenseFitter(data, ranks, parallel)
-        fitter.impute_from(first)
+    known, best = scout.attempt(effort).sse, first
+    rivals = [o for o in explore(scout, effort) if not same_optimum(o.sse, known, scout)]
+    for rival in [o for o in rivals if o.sse < _NEARLY * known][:_RIVALS]:
+        fitter = fitter_for(data, ranks, parallel)
         fitter.start_from(lift(scout.split(rival.loadings), bases), effort.seed)
         attempt = fitter.attempt(effort)
         if attempt.sse < best.sse:
@@ -93,27 +104,25 @@ def _is_matrix_problem(data: Observed, ranks: Ranks) -> bool:
 
 
 def best_fit(
-    data: Observed,
-    ranks: Ranks,
-    effort: Effort,
-    init: Factors | None = None,
-    parallel: bool = False,
+    data: Observed, ranks: Ranks, effort: Effort, start: Start = None, parallel: bool = False
 ) -> Solution:
-    """The least-squares fit. ``ranks`` has 0 for unreduced modes, and ``init=()`` is random."""
+    """The least-squares fit, to data without row weights. ``ranks`` has 0 for unreduced modes."""
     if not any(ranks):
         return Solution([None] * len(ranks), np.array(data.values, float), 0.0, True, 0)
-    if not data.gaps.size and _is_matrix_problem(data, ranks):
+    if data.weights is None and _is_matrix_problem(data, ranks):
         effort = effort._replace(n_starts=effort.n_starts or 1)  # An SVD has no local optima.
         data = data.canonical() if sum(map(bool, ranks)) == 1 else data
         mode = max(range(len(ranks)), key=lambda m: (ranks[m] > 0, m))
         size = data.labels.shape[mode]
-        if init is None and 12 < min(size, data.values.size // size) <= 200 + 30 * ranks[mode]:
-            init = [None] * mode + [leading_vectors(data.values, mode, ranks[mode])]
-    fitter = DenseFitter(data, ranks, parallel)
-    if init is None:
+        if start is None and 12 < min(size, data.values.size // size) <= 200 + 30 * ranks[mode]:
+            start = [None] * mode + [leading_vectors(data.values, mode, ranks[mode])]
+    fitter = fitter_for(data, ranks, parallel)
+    if start is None:
         fitter.sketch(effort.seed)
+    elif isinstance(start, Solution):
+        fitter.start_near(start, effort.seed)
     else:
-        fitter.start_from(init, effort.seed)
+        fitter.start_from(start, effort.seed)
     if effort.n_starts == 1:
         return fitter.solve(effort)
     if data.values.size <= max(COMPRESS_CELLS, 8 * math.prod(fitter.plan.core_shape)):

@@ -1,144 +1,14 @@
 """The elastic-net Tucker model."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
-from ..._data import checks
 from ..._data.arrays import read_array
-from ..._data.checks import Array, Seed
-from ..._data.labels import Labels
-from ..._data.notices import ConvergenceWarning, warn
-from ..._data.observed import Observed, observe
-from ..._kernels.products import PARALLEL_CELLS
-from ..._runtime.threads import team
-from .dense import MAX_ITER, TOL, fit_dense, read_effort, read_init, unconverged_message
-from .dense_fitter import Effort
-from .kernels.sparse import CONVERGED, CYCLING, SETTLED
-from .penalties import L2, Penalties, estimate_noise, is_pure_noise, read_penalties
-from .ranks import Ranks, read_ranks
-from .scores import Scorer
-from .sparse_fit import SparseTuckerFit
-from .sparse_fitter import Selection, SparseFitter
-from .workspace import Solution, gap_share
-
-
-class SparseProblem(NamedTuple):
-    """Checked arguments, and the dense fit that every sparse one starts from."""
-
-    data: Observed
-    ranks: Ranks
-    penalties: Penalties
-    refit: bool
-    effort: Effort
-    dense: Solution
-    noise_sd: float
-
-    def fitter(self, parallel: bool = False) -> SparseFitter:
-        return SparseFitter(self.data, self.ranks, self.penalties, self.dense.sse, parallel)
-
-    def result(
-        self, solution: Solution, scorers: tuple[Scorer | None, ...] = ()
-    ) -> SparseTuckerFit:
-        penalties, scorers = self.penalties, scorers or (None,) * len(self.ranks)
-        l1 = tuple(
-            2.0 * float(scorer.stages[0].thresholds.mean()) if count and scorer else given
-            for given, count, scorer in zip(penalties.l1, penalties.counts, scorers, strict=True)
-        )
-        return SparseTuckerFit.of(
-            self.data, solution, noise_sd=self.noise_sd, l1=l1, l2=penalties.l2,
-            penalty="rows" if penalties.whole_rows else "loadings", refitted=self.refit,
-            penalised=penalties.penalised, scorers=scorers,
-            imputed_share=gap_share(self.dense.sse, self.data.total),
-        )  # fmt: skip
-
-
-class Outcome(NamedTuple):
-    fit: SparseTuckerFit
-    selection: Selection | None = None
-    cycling: bool = False
-    pure_noise: bool = False
-
-
-def empty_solution(data: Observed) -> Solution:
-    factors = [np.zeros((size, 0)) for size in data.labels.shape]
-    return Solution(factors, np.zeros((0,) * len(factors)), data.total, True, 0)
-
-
-def pose(
-    values: Array,
-    labels: Labels,
-    ranks: Any,
-    *,
-    l1: Any = "auto",
-    l2: Any = L2,
-    n_nonzero: Any = None,
-    penalty: str = "loadings",
-    refit: bool = True,
-    center: Any = None,
-    scale: Any = None,
-    n_starts: int | str = "auto",
-    init: Any = "auto",
-    tol: float = TOL,
-    max_iter: int = MAX_ITER,
-    rng: Seed = 0,
-    workers: int | None = None,
-) -> SparseProblem:
-    """Check the arguments of `sparse_tucker`, fit the dense model, and resolve the penalties."""
-    ranks, refit = read_ranks(ranks, labels), checks.flag(refit, "refit")
-    penalties = read_penalties(labels, ranks, l1, l2, n_nonzero, penalty)
-    effort, start = read_effort(n_starts, tol, max_iter, rng, init), read_init(init, labels, ranks)
-    with team(workers, values.size >= PARALLEL_CELLS) as parallel:
-        data = observe(np.ascontiguousarray(values, np.float64), labels, center, scale, parallel)
-        dense = fit_dense(data, ranks, effort, start, parallel)
-    data.warn_of_faults()
-    noise_sd = estimate_noise(data, ranks, dense.sse)
-    return SparseProblem(data, ranks, penalties.tuned(noise_sd), refit, effort, dense, noise_sd)
-
-
-def continue_fit(problem: SparseProblem, fitter: SparseFitter) -> Outcome:
-    """Select and conclude, from wherever the fitter stands."""
-    selection, status = fitter.select(problem.effort)
-    solution, scorers = fitter.conclude(selection, problem.refit, problem.effort)
-    if status == SETTLED:
-        status = CONVERGED if problem.refit else CYCLING
-    converged = solution.converged and status == CONVERGED
-    if not solution.core.size:
-        solution, scorers = empty_solution(problem.data), ()
-    fit = problem.result(solution._replace(converged=converged), scorers)
-    return Outcome(fit, selection, cycling=status == CYCLING)
-
-
-def solve(problem: SparseProblem, workers: int | None) -> Outcome:
-    data, penalties, dense = problem.data, problem.penalties, problem.dense
-    if not any(penalties.penalised):
-        return Outcome(problem.result(dense))
-    with team(workers, data.values.size >= PARALLEL_CELLS) as parallel:
-        automatic = any(penalties.quantiles)
-        if automatic and is_pure_noise(data, dense, problem.noise_sd, problem.effort, parallel):
-            return Outcome(problem.result(empty_solution(data)), pure_noise=True)
-        fitter = problem.fitter(parallel)
-        fitter.start(dense)
-        return continue_fit(problem, fitter)
-
-
-def warn_of_losses(outcome: Outcome, ranks: Ranks) -> None:
-    if outcome.pure_noise:
-        warn("The data hold no structure stronger than noise, so the model is empty.")
-    elif outcome.fit.ranks != ranks:
-        warn(
-            f"Components vanished under the penalty and were dropped: ranks {ranks} became "
-            f"{outcome.fit.ranks}. Lower the penalty or the ranks."
-        )
-
-
-def trouble_with(outcome: Outcome, max_iter: int) -> str:
-    """Why the fit did not converge, or nothing if it did."""
-    if outcome.cycling:
-        return (
-            "The supports cycle and do not settle. Change the penalty a little, or lower the ranks."
-        )
-    return "" if outcome.fit.converged else unconverged_message(max_iter)
+from ..._data.checks import Seed
+from ..._model.options import MAX_ITER, TOL
+from ..._model.sparse import pose
+from ..._model.sparse_result import fit_sparse
+from .fit import SparseTuckerFit
+from .model import Tucker
 
 
 def sparse_tucker(
@@ -146,12 +16,15 @@ def sparse_tucker(
     ranks: Any,
     *,
     l1: Any = "auto",
-    l2: Any = L2,
+    l2: Any = 0.0,
     n_nonzero: Any = None,
     penalty: str = "loadings",
     refit: bool = True,
+    false_discovery: float | None = None,
     center: Any = None,
     scale: Any = None,
+    cell_weights: Any = None,
+    robust: bool = False,
     n_starts: int | str = "auto",
     init: Any = "auto",
     tol: float = TOL,
@@ -169,9 +42,11 @@ def sparse_tucker(
     x : array-like of shape (I_1, ..., I_N)
     ranks : int, sequence or dict
     l1 : float, "auto", sequence or dict
-        ``l1 / 2`` is a threshold in the units of the preprocessed data. "auto" sets it just
-        above the noise. A mode that a dict leaves out is not penalised, nor is an unreduced
-        mode under one value for all.
+        "auto" keeps only the rows that share structure with the others, each judged against its
+        own noise. It then zeroes their loadings that are within that noise, and leaves large ones
+        unshrunk (the minimax concave penalty). A number is the elastic net, where ``l1 / 2`` is a
+        threshold in the units of the preprocessed data. A mode that a dict leaves out is not
+        penalised. One value for all skips unreduced modes, and "auto" skips centred ones too.
     l2 : float, sequence or dict
         The ridge penalty of the penalised modes. It has no units.
     n_nonzero : int, sequence or dict, optional
@@ -181,7 +56,10 @@ def sparse_tucker(
         Zero single loadings, for readable components; or whole rows, for selection and denoising.
     refit : bool
         Re-estimate by least squares with the zeros held, which undoes the shrinkage.
-    center, scale, n_starts, init, max_iter, rng, workers
+    false_discovery : float, optional
+        With "auto": the expected share of a mode's selected rows that are noise. The default
+        instead holds the chance of any such row to 5%.
+    center, scale, cell_weights, robust, n_starts, init, max_iter, rng, workers
         As for `tucker`, whose fit is the start.
     tol : float
         As for `tucker`. The sparse sweeps stop when their relative change in the loadings,
@@ -190,7 +68,7 @@ def sparse_tucker(
     Returns
     -------
     SparseTuckerFit
-        Components that vanish are dropped, with a `DegeneracyWarning`.
+        Components that vanish, or are only noise, are dropped with a `DegeneracyWarning`.
 
     Examples
     --------
@@ -200,13 +78,11 @@ def sparse_tucker(
     >>> [int(support.sum()) for support in fit.supports]
     [30, 15, 5]
     """
+    values, labels = read_array(x)
     problem = pose(
-        *read_array(x), ranks, l1=l1, l2=l2, n_nonzero=n_nonzero, penalty=penalty, refit=refit,
-        center=center, scale=scale, n_starts=n_starts, init=init, tol=tol, max_iter=max_iter,
-        rng=rng, workers=workers,
+        Tucker.read(ranks, labels), values, labels, l1=l1, l2=l2, n_nonzero=n_nonzero,
+        penalty=penalty, refit=refit, false_discovery=false_discovery, center=center, scale=scale,
+        cell_weights=cell_weights, robust=robust, n_starts=n_starts, init=init, tol=tol,
+        max_iter=max_iter, rng=rng, workers=workers,
     )  # fmt: skip
-    outcome = solve(problem, workers)
-    warn_of_losses(outcome, problem.ranks)
-    if trouble := trouble_with(outcome, problem.effort.max_iter):
-        warn(trouble, ConvergenceWarning)
-    return outcome.fit
+    return fit_sparse(problem, workers)

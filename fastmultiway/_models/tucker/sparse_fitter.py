@@ -1,50 +1,41 @@
 """Driving the sparse kernels, and turning their state into a model."""
 
 import math
-from collections.abc import Iterator
-from typing import NamedTuple, cast
+from collections.abc import Iterator, Sequence
+from typing import cast
 
 import numpy as np
 
+from ..._algebra.ranks import Ranks
+from ..._algebra.subspaces import Effort
 from ..._algebra.tensors import contracted, rows_along, without
+from ..._algebra.workspace import Fitter, Solution
 from ..._data.checks import NOTHING, Array
 from ..._data.observed import Observed
-from ..._kernels.linalg import column_signs, independence, orthonormalize, pseudo_inverse
-from ..._kernels.projection import ALL_MODES, project
+from ..._kernels.coordinate_descent import HOLD_ZEROS
+from ..._kernels.linalg import column_signs, pseudo_inverse
+from ..._kernels.selection import CONCAVITIES, RULE
+from ..._model.protocol import ModePenalty, SparseSolution
+from ..._model.rules import RowRule, Scorer, floors_under
 from ..._runtime.tasks import slices
-from ..._runtime.threads import serial_blas
-from .dense_fitter import Effort
 from .kernels.sparse import (
     CONVERGED,
-    REFIT,
+    CYCLING,
     RUNNING,
-    SELECT,
     SWEEPS,
     Model,
+    Terms,
     advance_sparse,
-    begin_stage,
+    settle,
     start_sparse,
 )
-from .kernels.sparse_step import LOADINGS, NONE, PENALTY, ROWS
-from .penalties import L2, Penalties
-from .ranks import Ranks
-from .scores import RowRule, Scorer
-from .workspace import Fitter, Solution, gap_share
 
 TIGHTER = 0.01  # Zeros come and go on smaller changes than show in the SSE.
-_REFIT_SWEEPS = (30, 300)
-_MERGING = 0.02  # Two columns with a cosine above 0.99.
-
-
-class Selection(NamedTuple):
-    """The state of a penalised fit, from which others can start."""
-
-    model: Model
-    imputed: Array
-
-
-def copy_model(model: Model) -> Model:
-    return Model(*(np.array(part) for part in model))
+_PASSING = 1e-4  # The tolerance of a stage that only starts the next.
+_REFIT_SWEEPS = (10, 40, 300)  # The refit is checked for merging columns after each.
+_MERGING = 0.1  # Two columns merge if their cosine rises by this much,
+_ALIKE = 0.7  # and ends above this.
+_EMPTY = 1e-26  # Of the model's sum of squares. A smaller component is rounding error.
 
 
 def _in_terms_of(loadings: Array, basis: Array) -> Array:
@@ -60,185 +51,169 @@ def _unit_columns(loadings: Array, columns: Array) -> Array:
     return picks
 
 
-def _floors(loadings: Array, whole_rows: bool) -> Array:
-    """Half the smallest loading of each component, or half the shortest row."""
-    sizes = np.linalg.norm(loadings, axis=1, keepdims=True) if whole_rows else np.abs(loadings)
-    return 0.5 * sizes.min(0, where=sizes > 0.0, initial=sizes.max())
-
-
 class SparseFitter(Fitter):
+    """One penalised fit to complete data."""
+
     def __init__(
-        self,
-        data: Observed,
-        ranks: Ranks,
-        penalties: Penalties,
-        dense_sse: float,
-        parallel: bool = False,
+        self, data: Observed, ranks: Ranks, penalties: Sequence[ModePenalty | None], parallel: bool
     ) -> None:
-        shape = data.labels.shape
-        used = zip(ranks, shape, penalties.penalised, strict=True)
-        super().__init__(
-            data, tuple(r if r < size or held else 0 for r, size, held in used), parallel
+        super().__init__(data.values, ranks, parallel)
+        self.penalties, self.unit = penalties, 1.0 / math.sqrt(data.total)
+        count, core_size, n_loadings = (
+            len(ranks),
+            math.prod(self.plan.core_shape),
+            self.plan.n_loadings,
         )
-        self.unit = 1.0 / math.sqrt(data.total)
-        core_size, n_loadings = math.prod(ranks), self.plan.n_loadings
         self.model = Model(
-            np.zeros(len(shape), PENALTY), np.zeros(n_loadings), np.zeros(n_loadings),
-            np.zeros(len(shape) * core_size), np.zeros((len(shape), max(self.ranks))),
+            np.zeros(n_loadings), np.zeros(n_loadings), np.zeros((count, core_size)),
+            np.zeros((count, max(ranks))),
         )  # fmt: skip
-        self.state = np.zeros(1, SWEEPS)[0]
-        self.state["unit"], self.state["keep"] = self.unit, gap_share(dense_sse, data.total)
-        self.state["carries"] = True
+        weighted, weights = data.row_weights or (0, NOTHING)
+        self.terms = Terms(
+            np.array([penalty is not None for penalty in penalties], np.int64),
+            np.zeros(count, RULE), np.ones((count, max(data.values.shape))), weights,
+        )  # fmt: skip
+        self.oblique = [m for m, p in enumerate(penalties) if p and not p.whole_rows]
+        for mode, penalty in enumerate(penalties):
+            if penalty is not None:
+                self.terms.rules[mode] = penalty.rule()
+                self.terms.scales[mode, : penalty.scales.size] = penalty.scales
+                self.model.thresholds[mode] = penalty.threshold * self.unit
+        self.state = np.array([(self.unit, weighted, 0, 0.0, 0.0, 0)], SWEEPS)[0]
         # An inner loop is cut off at about this cost.
-        self.sweep_cost = self.plan.sweep_cost + (
-            0.0 if penalties.whole_rows else 2e3 * n_loadings * core_size**0.5
-        )
-        self.set_penalties(penalties)
+        inner = 2e3 * n_loadings * core_size**0.5 if self.oblique else 0.0
+        self.sweep_cost, self.n_iter = self.plan.sweep_cost + inner, 0
+        self.arguments = self.x, self.work, self.model, self.terms, self.state
 
-    def set_penalties(self, penalties: Penalties) -> None:
-        self.penalties, kind = penalties, ROWS if penalties.whole_rows else LOADINGS
-        core_size = math.prod(self.plan.core_shape)
-        for m, penalised in enumerate(penalties.penalised):
-            self.model.penalties[m] = (
-                kind if penalised else NONE, 0.5 * penalties.l1[m] * self.unit, penalties.l2[m],
-                0.0, penalties.counts[m], penalties.quantiles[m], m * core_size,
-            )  # fmt: skip
+    def _run(self, tolerance: float, max_iter: int, frozen: bool = False) -> int:
+        status = RUNNING
+        for part in slices(max_iter, self.sweep_cost):
+            status = advance_sparse(*self.arguments, frozen, tolerance, (part.start, part.stop))
+            if status != RUNNING:
+                break
+        self.n_iter += int(self.state["sweeps"])
+        return status
 
-    def dense_bases(self, dense: Solution) -> Array:
-        """A dense fit's factors end to end. A full-rank mode with a penalty gets principal axes."""
-        parts = []
-        for mode, (rank, factor) in enumerate(zip(self.ranks, dense.factors, strict=True)):
-            if rank and factor is None:
-                with serial_blas():
-                    rows = rows_along(dense.core, mode)
-                    parts.append(
-                        np.linalg.svd(rows, full_matrices=len(rows) > rows.shape[1])[0].ravel()
-                    )
-            elif factor is not None:
-                parts.append(factor.ravel())
-        return np.concatenate(parts)
+    def _select(self, dense: Solution, effort: Effort) -> int:
+        self.model.bases[:] = np.concatenate([f.ravel() for f in dense.factors if f is not None])
+        start_sparse(*self.arguments)
+        concavity = self.terms.rules["concavity"]
+        concave = concavity > 0.0
+        for value in CONCAVITIES[:-1] if concave.any() else ():
+            concavity[concave] = value
+            self._run(_PASSING, effort.max_iter)
+        concavity[concave] = CONCAVITIES[-1]
+        return self._run(TIGHTER * effort.tol, effort.max_iter)
 
-    def start(self, dense: Solution) -> None:
-        self.work.factors[:] = self.model.bases[:] = self.dense_bases(dense)
-        self.impute_from(dense)
-        start_sparse(self.x, self.work, self.model, NOTHING, self.state)
+    def _matrices(self) -> Iterator[tuple[int, Array]]:
+        """Each reduced mode, with its loadings in the data's units."""
+        loadings = enumerate(self.split(self.model.loadings / self.unit))
+        return ((mode, a) for mode, a in loadings if a is not None)
 
-    def resume(self, selection: Selection) -> None:
-        self.model = copy_model(selection.model)
-        self.work.factors[:] = self.model.bases
-        self.fill_gaps(selection.imputed)
+    def _largest_cosines(self) -> Array:
+        """For each oblique factor, that between two of its columns."""
+        found, loadings = [], self.split(self.model.loadings)
+        for mode in self.oblique:
+            gram = np.abs((a := cast(Array, loadings[mode])).T @ a)
+            lengths = np.sqrt(gram.diagonal()) + 1e-150
+            np.fill_diagonal(gram, 0.0)
+            found.append((gram / lengths / lengths[:, None]).max())
+        return np.array(found)
 
-    def run(self, stage: int, effort: Effort) -> int:
-        begin_stage(self.state, stage, TIGHTER * effort.tol)
-        arguments = self.x, self.work, self.model, NOTHING, self.gaps, self.state
-        for sweeps in slices(effort.max_iter, self.sweep_cost):
-            if (status := advance_sparse(*arguments, len(sweeps))) != RUNNING:
-                return status
-        return RUNNING
-
-    def select(self, effort: Effort) -> tuple[Selection, int]:
-        status = self.run(SELECT, effort)
-        return Selection(copy_model(self.model), self.targets.copy()), status
-
-    def _matrices(self) -> Iterator[tuple[int, Array, Array]]:
-        """Each reduced mode, with its loadings in the data's units and their basis."""
-        loadings, bases = self.split(self.model.loadings / self.unit), self.split(self.model.bases)
-        for mode, (a, basis) in enumerate(zip(loadings, bases, strict=True)):
-            if a is not None and basis is not None:
-                yield mode, a, basis
-
-    def _independence(self) -> Array:
-        """For each oblique factor, the least share of a column that the others leave."""
-        loadings = enumerate(self.split(self.model.loadings))
-        return np.array(
-            [independence(a) for m, a in loadings if a is not None and self._is_oblique(m)]
-        )
-
-    def _is_oblique(self, mode: int) -> bool:
-        return bool(self.model.penalties[mode]["kind"] == LOADINGS)
-
-    def _refit(self, selection: Selection, effort: Effort) -> bool:
-        """Least squares with the zeros held.
+    def _refit(self, effort: Effort) -> bool | None:
+        """Least squares with the zeros held. Return whether it converged.
 
         That has no minimiser when two columns can gain by merging while the core grows. Then
-        the refit starts again, with the ridge that prevents this.
+        the state goes back to the selection's, and None is returned.
         """
-        if self.penalties.whole_rows:
-            return self.run(REFIT, effort) == CONVERGED
-        floor = np.minimum(_MERGING, 0.25 * self._independence())
+        rules = self.terms.rules
+        rules["l2"] = rules["concavity"] = rules["keeps_rows"] = self.model.thresholds[:] = 0
+        rules["count"] = HOLD_ZEROS
+        if not self.oblique:
+            return self._run(TIGHTER * effort.tol, effort.max_iter) == CONVERGED
+        selected, factors = [np.array(part) for part in self.model], self.work.factors.copy()
+        ceiling = np.maximum(self._largest_cosines() + _MERGING, _ALIKE).clip(max=0.99)
         for sweeps in _REFIT_SWEEPS:
-            status = self.run(REFIT, effort._replace(max_iter=min(effort.max_iter, sweeps)))
-            if (self._independence() < floor).any():
+            status = self._run(TIGHTER * effort.tol, min(effort.max_iter, sweeps))
+            if (self._largest_cosines() > ceiling).any():
                 break
-            if status == CONVERGED:
-                return True
-        self.resume(selection)
-        self.model.penalties["refit_l2"] = L2
-        status = self.run(REFIT, effort)
-        return status == CONVERGED
+            if status == CONVERGED or sweeps >= effort.max_iter:
+                return status == CONVERGED
+        for part, saved in zip(self.model, selected, strict=True):
+            part[:] = saved
+        self.set_factors(factors)
+        return None
 
-    def _span_loadings(self) -> None:
-        """Bring the bases up to date with loadings that a last step has set to their counts."""
-        for m, a, basis in self._matrices():
-            if self._is_oblique(m):
-                alive = basis.any(0)
-                basis[:, alive] = orthonormalize(np.ascontiguousarray(a[:, alive]))
-        self.work.factors[:] = self.model.bases
-        self.fill_gaps(self.targets)
-
-    def _row_rules(self) -> dict[int, RowRule]:
-        """The problem that each penalised mode has just solved."""
-        shape, bases = self.plan.core_shape, self.split(self.model.bases.copy())
-        core = project(self.x, self.work, ALL_MODES).reshape(shape)
-        atoms, whole_rows = self.model.atoms.reshape(len(shape), -1), self.penalties.whole_rows
-        rules, held = {}, bool(self.state["stage"] == REFIT)
-        for m, a, basis in self._matrices():
-            if self.penalties.penalised[m]:
+    def _settle(self, with_rules: bool) -> dict[int, RowRule]:
+        """Put the penalised rows through their rules, and return those if asked."""
+        bases, atoms = self.split(self.model.bases.copy()), self.model.atoms.copy()
+        settle(*self.arguments)
+        shape, rules = self.plan.core_shape, {}
+        for m, a in self._matrices() if with_rules else ():
+            if (penalty := self.penalties[m]) is not None:
                 h = atoms[m].reshape(shape[m], *shape[:m], *shape[m + 1 :])
+                rule = self.terms.rules[m]
                 rules[m] = RowRule(
                     bases=tuple(without(bases, m)),
                     atoms=np.array(np.moveaxis(h, 0, m), order="C"),
-                    core=contracted(core, _in_terms_of(a, basis), m),
-                    thresholds=self.model.thresholds[m, : 1 if whole_rows else shape[m]]
-                    / self.unit,
-                    floors=_floors(a, whole_rows)
-                    if self.penalties.counts[m] and not held
+                    thresholds=self.model.thresholds[m, : shape[m]] / self.unit,
+                    floors=floors_under(a, penalty.whole_rows)
+                    if rule["count"] > 0
                     else np.zeros(1),
-                    l2=float(self.model.penalties[m]["refit_l2" if held else "l2"]),
-                    whole_rows=whole_rows,
-                    holds_zeros=held,
+                    l2=float(rule["l2"]),
+                    whole_rows=penalty.whole_rows,
+                    holds_zeros=bool(rule["count"] == HOLD_ZEROS),
+                    concave=bool(rule["concavity"]),
+                    keeps_rows=bool(rule["keeps_rows"]),
                 )
         return rules
 
-    def conclude(
-        self, selection: Selection, refit: bool, effort: Effort
-    ) -> tuple[Solution, tuple[Scorer | None, ...]]:
-        """Refit if asked, drop empty components, and give the model its unit-length columns.
+    def fit(self, dense: Solution, refit: bool, effort: Effort, whole: bool) -> SparseSolution:
+        """Select, and refit if asked. Without ``whole``, only the factors' directions are given."""
+        status, counted = self._select(dense, effort), bool(self.terms.rules["count"].any())
+        stages = [self._settle(whole)]
+        cycling = status == CYCLING and not (counted and refit)
+        converged = status != RUNNING and not cycling
+        refitted = self._refit(effort) if refit else None
+        if refit and (whole or refitted is None):
+            stages.append(self._settle(whole))
+        if refitted is None:
+            refitted = self._run(TIGHTER * effort.tol, effort.max_iter, frozen=True) == CONVERGED
+        factors, core = self._principal_axes()
+        solution = Solution(factors, core, math.nan, converged and refitted, self.n_iter)
+        if whole:
+            return self._conclude(solution, stages)._replace(cycling=cycling)
+        loadings = self.split(self.model.loadings)
+        factors = [loadings[m] if m in self.oblique else f for m, f in enumerate(factors)]
+        return SparseSolution(solution._replace(factors=factors), (), cycling)
 
-        The solution's ``converged`` speaks only of the refit.
-        """
-        n_iter, stages, converged = int(self.state["sweeps"]), [self._row_rules()], True
-        if refit:
-            converged = self._refit(selection, effort)
-            n_iter += int(self.state["sweeps"])
-            stages.append(self._row_rules())
-        elif any(self.penalties.counts):
-            self._span_loadings()
-        scorers: list[Scorer | None] = [None] * len(self.ranks)
-        factors, core, sse = self.measure(float(self.state["keep"]))
-        energy = np.square(core)
-        for m, a, unturned in self._matrices():
+    def _principal_axes(self) -> tuple[list[Array | None], Array]:
+        """The model in bases that are orthonormal under the weights."""
+        factors, core, _ = self.principal_axes()
+        weighted, weights = int(self.state["weighted"]), self.terms.weights
+        if weights.size:
+            factors[weighted] = cast(Array, factors[weighted]) / weights[:, None]
+        return factors, core
+
+    def _conclude(self, solution: Solution, stages: list[dict[int, RowRule]]) -> SparseSolution:
+        """Drop empty components, and give the model its unit-length columns."""
+        factors, core, energy = list(solution.factors), solution.core, np.square(solution.core)
+        scorers: list[Scorer | None] = [None] * len(factors)
+        for m, a in self._matrices():
             axes, sizes = cast(Array, factors[m]), rows_along(energy, m).sum(1)
-            if self._is_oblique(m):
-                to_loadings = _unit_columns(a, np.flatnonzero(unturned.any(0) & sizes.any()))
-                change = _in_terms_of(contracted(a, to_loadings, 1), axes)
+            weighted = m == self.state["weighted"] and self.terms.weights.size
+            dual = axes * self.terms.weights[:, None] if weighted else axes
+            if m in self.oblique:
+                alive = cast(Array, self.split(self.model.bases)[m]).any(0) & sizes.any()
+                to_loadings = _unit_columns(a, np.flatnonzero(alive))
+                change = _in_terms_of(contracted(a, to_loadings, 1), dual)
                 order = np.argsort(-(np.square(change) * sizes[:, None]).sum(0), kind="stable")
                 to_loadings, core = to_loadings[:, order], contracted(core, change[:, order], m)
                 factors[m] = contracted(a, to_loadings, 1)
             else:
-                alive = int((sizes > 1e-26 * sizes.sum()).sum())
-                factors[m], core = axes[:, :alive].copy(), core.take(np.arange(alive), m)
-                to_loadings = _in_terms_of(a, axes[:, :alive]).T
+                count = int((sizes > _EMPTY * sizes.sum()).sum())
+                factors[m], core = axes[:, :count].copy(), core.take(np.arange(count), m)
+                to_loadings = _in_terms_of(a, np.ascontiguousarray(dual[:, :count])).T
             if m in stages[0]:
                 scorers[m] = Scorer(tuple(rules[m] for rules in stages), to_loadings)
-        return Solution(factors, core, sse, converged, n_iter), tuple(scorers)
+        return SparseSolution(solution._replace(factors=factors, core=core), tuple(scorers))

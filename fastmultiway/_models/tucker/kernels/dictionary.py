@@ -24,7 +24,13 @@ from ...._compiler.lanes import LANES, add_lanes, load, padded, splat, store
 from ...._kernels.coordinate_descent import HOLD_ZEROS, as_problems, descend, store_solutions
 from ...._kernels.linalg import normalize, squares
 from ...._kernels.matmul import matmul_into
-from .sparse_step import Penalty
+from ...._kernels.momentum import momentum, next_streak
+from ...._kernels.selection import Rule, in_own_units, scale_of
+
+_UNDRAWN = 1e-12  # A row with less weight than this is not in the resample.
+_PASSES = 40
+_DESCENT_SHARE = 0.03  # The rows are solved to this share of H's last move.
+_EARLY = 3e-4  # Above this tolerance, the rows in use are still changing.
 
 
 class _Rows(NamedTuple):
@@ -38,20 +44,23 @@ class _Rows(NamedTuple):
 
 
 @routine
-def _rows_in_use(y: ConstMatrix, weights: ConstVector, a: ConstMatrix, every: bool) -> _Rows:
+def _rows_in_use(
+    y: ConstMatrix, weights: ConstVector, scales: ConstVector, a: ConstMatrix, every: bool
+) -> _Rows:
+    """Y and A are in each row's own units, so its weight takes up the square of its scale."""
     members, count = new_integers(len(y)), 0
     for i in range(len(y)):
         used = False
         for r in range(a.shape[1]):
             used |= a[i, r] != 0.0
         members[count] = i
-        count += 1 if every or (used and (weights.size == 0 or weights[i] > 0.0)) else 0
+        count += 1 if every or (used and (weights.size == 0 or weights[i] > _UNDRAWN)) else 0
     width, rank = y.shape[1], a.shape[1]
     y_columns, a_columns = zeros(width, padded(count)), zeros(rank, padded(count))
     weighted_y, own = zeros(count, padded(width)), zeros(1, padded(count))
     for k in range(count):
         i = members[k]
-        own[0, k] = weights[i] if weights.size else 1.0
+        own[0, k] = scale_of(weights, i) * scale_of(scales, i) ** 2
         for j in range(width):
             y_columns[j, k], weighted_y[k, j] = y[i, j], own[0, k] * y[i, j]
         for r in range(rank):
@@ -111,12 +120,12 @@ def _extrapolate(h: Matrix, updated: Matrix, previous: Matrix, streak: int) -> t
             step += pull * pull
             speed += velocity * velocity
     # Restart the extrapolation when the update pulls against it.
-    streak = streak + 1 if add_lanes(agreement) > 0.0 else 0
-    momentum = splat(streak / (streak + 3.0))
+    streak = next_streak(streak, add_lanes(agreement) > 0.0)
+    weight = splat(momentum(streak))
     for r in range(len(h)):
         for at in range(0, h.shape[1], LANES):
             new = load(updated, r, at)
-            store(h, r, at, new + momentum * (new - load(previous, r, at)))
+            store(h, r, at, new + weight * (new - load(previous, r, at)))
             store(previous, r, at, new)
         _scale_row(h, r, 1.0 / math.sqrt(_row_product(h, r, h, r) + 1e-300), h)
     return streak, math.sqrt(max(add_lanes(step), add_lanes(speed)))
@@ -127,27 +136,29 @@ def _alternate(
     rows: _Rows,
     h: Matrix,
     thresholds: Vector,
-    l2: float,
-    count: int,
+    rule: Rule,
     tolerance: float,
     reach: float,
     max_steps: int,
 ) -> float:
     """Improve the padded ``h``. Return how far its last step moved it."""
-    y_columns, a_columns, weighted_y, weights, _ = rows
+    a_columns, weights = rows.a_columns, rows.weights
     rank, width = h.shape
     previous, updated, pull = copy(h), new_matrix(rank, width), new_matrix(rank, width)
     gram, rhs = new_matrix(rank, rank), new_matrix(rank, a_columns.shape[1])
-    streak, move = 0, 30.0 * tolerance
+    streak, move = 0, tolerance / _DESCENT_SHARE
     for _step in range(max_steps):
         _row_products(h, h, gram)
-        matmul_into(h, y_columns, rhs)
-        descend(gram, rhs, a_columns, thresholds, l2, count, 0.03 * move * reach, 40)
+        matmul_into(h, rows.y_columns, rhs)
+        enough = _DESCENT_SHARE * move * reach
+        descend(
+            gram, rhs, a_columns, thresholds, rule.l2, rule.concavity, rule.count, enough, _PASSES
+        )
         for r in range(rank):
             for at in range(0, rhs.shape[1], LANES):
                 store(rhs, r, at, load(weights, 0, at) * load(a_columns, r, at))
         _row_products(a_columns, rhs, gram)
-        matmul_into(a_columns, weighted_y, pull)
+        matmul_into(a_columns, rows.weighted_y, pull)
         _update_atoms(h, pull, gram, updated)
         streak, move = _extrapolate(h, updated, previous, streak)
         if move <= tolerance:
@@ -157,56 +168,49 @@ def _alternate(
 
 @routine
 def _solve_rows(
-    y_columns: Matrix,
-    a: Matrix,
-    h: Matrix,
-    thresholds: Vector,
-    l2: float,
-    count: int,
-    tolerance: float,
-    passes: int,
+    y_columns: Matrix, a: Matrix, h: Matrix, thresholds: Vector, rule: Rule, tolerance: float
 ) -> None:
-    gram, coefficients = new_matrix(len(h), len(h)), as_problems(a)
+    """Every row's penalised regression on H, from where it stands."""
+    gram, found = new_matrix(len(h), len(h)), as_problems(a)
     _row_products(h, h, gram)
-    rhs = new_matrix(len(h), coefficients.shape[1])
+    rhs = new_matrix(len(h), found.shape[1])
     matmul_into(h, y_columns, rhs)
-    descend(gram, rhs, coefficients, thresholds, l2, count, tolerance, passes)
-    store_solutions(coefficients, a)
+    descend(gram, rhs, found, thresholds, rule.l2, rule.concavity, rule.count, tolerance, _PASSES)
+    store_solutions(found, a)
 
 
 @kernel
 def dictionary_step(
     y: Matrix,
     weights: ConstVector,
+    scales: ConstVector,
     a: Matrix,
     h: Matrix,
     thresholds: Vector,
-    penalty: Penalty,
-    hold: bool,
+    rule: Rule,
     tolerance: float,
     max_steps: int,
 ) -> None:
     """Alternate until H moves less than ``tolerance``, then solve every row against that H.
 
-    ``hold`` drops the penalty and keeps the zeros of A.
+    Y is (I, Q), A is (I, R) and H is (R, Q). The rows' ``weights`` and ``scales`` may be empty.
     """
     rank, width = h.shape
-    l2, count = (penalty.refit_l2, HOLD_ZEROS) if hold else (penalty.l2, penalty.count)
+    y, own = in_own_units(y, scales), in_own_units(a, scales)
     atoms, y_columns, reach = zeros(rank, padded(width)), as_problems(y), math.sqrt(squares(y))
     for r in range(rank):
-        thresholds[r] = 0.0 if hold else penalty.threshold
         normalize(h[r])
         assign(atoms[r], h[r])
-    move = 30.0 * tolerance
-    if max_steps:
-        if tolerance > 3e-4 and not hold:  # Early on, the rows in use are still changing.
-            _solve_rows(y_columns, a, atoms, thresholds, l2, count, 0.03 * move * reach, 40)
-        rows = _rows_in_use(y, weights, a, count > 0)
-        move = _alternate(rows, atoms, thresholds, l2, count, tolerance, reach, max_steps)
-        for k in range(rows.members.size):
-            for r in range(rank):
-                a[rows.members[k], r] = rows.a_columns[r, k]
-    passes = 40 if max_steps else 2000
-    _solve_rows(y_columns, a, atoms, thresholds, l2, count, 0.03 * move * reach, passes)
+    if tolerance > _EARLY and rule.count != HOLD_ZEROS:
+        _solve_rows(y_columns, own, atoms, thresholds, rule, tolerance * reach)
+    rows = _rows_in_use(y, weights, scales, own, rule.count > 0)
+    move = _alternate(rows, atoms, thresholds, rule, tolerance, reach, max_steps)
+    for k in range(rows.members.size):
+        for r in range(rank):
+            own[rows.members[k], r] = rows.a_columns[r, k]
+    _solve_rows(y_columns, own, atoms, thresholds, rule, _DESCENT_SHARE * move * reach)
+    for i in range(len(a)):
+        for r in range(rank):
+            a[i, r] = own[i, r] * scale_of(scales, i)
     for r in range(rank):
         assign(h[r], atoms[r, :width])

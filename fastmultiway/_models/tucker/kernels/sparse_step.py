@@ -5,10 +5,6 @@ Rows of weight zero are solved too, which is how a resample judges subjects that
 """
 
 import math
-from typing import Annotated, Any
-
-import numpy as np
-from numba import from_dtype
 
 from ...._compiler.arrays import (
     ConstVector,
@@ -21,24 +17,11 @@ from ...._compiler.arrays import (
     transpose,
 )
 from ...._compiler.decorators import routine
-from ...._kernels.linalg import add_scaled, cutoff, dot, independent_basis, weigh_rows
+from ...._kernels.linalg import add_scaled, dot, independent_basis, weigh_rows
 from ...._kernels.matmul import cross, matmul
 from ...._kernels.starts import power_step
 
-NONE, ROWS, LOADINGS = 0, 1, 2
-
-PENALTY = np.dtype(
-    [
-        ("kind", np.int64),
-        ("threshold", np.float64),  # l1 / 2, for data scaled to a sum of squares of 1.
-        ("l2", np.float64),
-        ("refit_l2", np.float64),
-        ("count", np.int64),  # Rows to keep, in place of a threshold; or 0.
-        ("quantile", np.float64),  # The threshold in noise SDs, if it is to be retuned; or 0.
-        ("atoms", np.int64),  # The offset of H.
-    ]
-)
-Penalty = Annotated[Any, from_dtype(PENALTY)]
+_POWER_STEPS = 6  # A rough direction is enough, since the next step improves it.
 
 
 @routine
@@ -60,34 +43,15 @@ def revive(y: Matrix, weights: ConstVector, a: Matrix, h: Matrix) -> None:
             matrix_at(residual, largest * y.shape[1], y.shape[1], 1),
             transpose(residual),
         )
-        for _ in range(6):
+        for _ in range(_POWER_STEPS):
             direction = power_step(columns, direction)[0]
         assign(h[r], flat(direction))
         return  # The next unused row would get the same direction, so it waits a sweep.
 
 
 @routine
-def subspace_step(
-    y: Matrix, weights: ConstVector, a: Matrix, h: Matrix, penalty: Penalty, hold: bool
-) -> float:
-    """One step with orthonormal H, shrinking whole rows. Returns the threshold that it used."""
+def subspace_step(y: Matrix, weights: ConstVector, a: Matrix, h: Matrix) -> Matrix:
+    """Make H the orthonormal rows that suit A best. Return the rows' scores ``Y Hᵀ``."""
     right = independent_basis(cross(y, weigh_rows(a, weights)), new_vector(0))
     assign(flat(h), flat(transpose(right)))
-    scores = matmul(y, right)
-    rows, rank = a.shape
-    if penalty.kind != ROWS:
-        assign(flat(a), flat(scores))
-        return 0.0
-    lengths = new_vector(rows)
-    for i in range(rows):
-        total = 0.0
-        for r in range(rank):
-            total += a[i, r] * a[i, r] if hold else scores[i, r] * scores[i, r]
-        lengths[i] = math.sqrt(total)
-    threshold = cutoff(lengths, penalty.count) if penalty.count > 0 else penalty.threshold
-    threshold = 0.0 if hold else threshold
-    for i in range(rows):
-        shrink = 1.0 - threshold / lengths[i] if lengths[i] > threshold else 0.0
-        for r in range(rank):
-            a[i, r] = shrink * scores[i, r]
-    return threshold
+    return matmul(y, right)

@@ -1,18 +1,22 @@
-"""Driving the dense kernels from one start."""
+"""The least-squares subspaces of a complete tensor, from one start.
+
+This is the Tucker model, and also how other models compress data and how rows are tested.
+"""
 
 from typing import NamedTuple, cast
 
 import numpy as np
 
-from ..._algebra.tensors import contracted
-from ..._data.checks import NOTHING, Array
-from ..._data.labels import Labels
-from ..._data.observed import Observed
-from ..._kernels.starts import complete_start, sketch_start
-from ..._kernels.subspaces import PROGRESS, advance
-from ..._runtime.tasks import slices
+from .._data.checks import NOTHING, Array
+from .._data.labels import Labels
+from .._data.observed import Observed
+from .._kernels.projection import NO_ANCHOR
+from .._kernels.starts import complete_start, sketch_start
+from .._kernels.subspaces import PROGRESS, advance
+from .._runtime.tasks import slices
 from .ranks import Ranks
-from .workspace import Factors, Fitter, Solution, gap_share
+from .tensors import contracted
+from .workspace import Factors, Fitter, Solution, residual_ss
 
 ROUGH = 1e-7  # The tolerance at which starts are compared.
 _COSTLY_CELLS = 1 << 19
@@ -29,16 +33,18 @@ class Effort(NamedTuple):
 class Attempt(NamedTuple):
     """Where one start ended."""
 
-    loss: float
     sse: float
     loadings: Array
-    imputed: Array
     n_iter: int
+    core: Array = NOTHING  # Where it does not follow from the loadings at once.
 
 
-class DenseFitter(Fitter):
+class SubspaceFitter(Fitter):
+    resolution = 10.0 * ROUGH  # Rough fits whose SSEs differ by less than this share are the same.
+
     def __init__(self, data: Observed, ranks: Ranks, parallel: bool = False) -> None:
-        super().__init__(data, ranks, parallel)
+        super().__init__(data.values, ranks, parallel)
+        self.data = data
         self.previous = np.empty(self.plan.n_loadings)
         self.record = np.zeros(1, PROGRESS)
         self.progress = self.record[0]
@@ -62,51 +68,58 @@ class DenseFitter(Fitter):
                 own[:, :count] = given[:, :count]
         complete_start(self.work, kept[::-1].copy() if self.flipped else kept, seed)
 
+    def start_near(self, near: Solution, seed: int) -> None:
+        """Start from another fit, of any ranks."""
+        self.start_from(near.factors, seed)
+
+    def _advance(self, known: Array, sweeps: int) -> bool:
+        return advance(self.x, self.work, self.previous, known, self.progress, sweeps)
+
     def run(self, tol: float, max_iter: int, known: Attempt | None = None) -> bool:
-        total, progress = self.data.total, self.progress
-        floor, goal = (known.sse * (1.0 - ROUGH), known.loadings) if known else (0.0, NOTHING)
-        self.record[0] = total, tol, floor, total, 0.0, 0.0, 0, 0, 0, 0, self.sse_guess
-        arguments = self.x, self.work, self.previous, self.gaps, goal, progress
+        total = self.data.total
+        floor = known.sse * (1.0 - 0.1 * self.resolution) if known else 0.0
+        self.record[0] = total, tol, floor, total, 0.0, 0, 0, 0, 0  # In the order of `PROGRESS`.
         for sweeps in slices(max_iter, self.plan.sweep_cost):
-            if advance(*arguments, len(sweeps)):
+            if self._advance(known.loadings if known else NOTHING, len(sweeps)):
                 return True
         return False
+
+    def _state(self) -> Attempt:
+        return Attempt(float(self.progress["sse"]), self.work.factors.copy(), self.n_sweeps)
+
+    def _resume(self, begun: Attempt) -> None:
+        self.set_factors(begun.loadings)
 
     def attempt(self, effort: Effort, known: Attempt | None = None) -> Attempt:
         """Run the present start to the rough tolerance, or until it joins a known one."""
         self.run(max(effort.tol, ROUGH), effort.max_iter, known)
-        total, _, _, sse, fitted_gaps, _, sweeps, _, _, joined, _ = self.progress.item()
-        if known and joined:
-            return Attempt(*known[:-1], sweeps)
-        loss = sse + (1.0 - gap_share(sse, total)) * fitted_gaps if fitted_gaps else sse
-        return Attempt(loss, sse, self.work.factors.copy(), self.targets.copy(), sweeps)
+        if known and self.progress["joined"]:
+            return known._replace(n_iter=self.n_sweeps)
+        return self._state()
 
     def as_attempt(self, solution: Solution) -> Attempt | None:
         """A finished fit for others to join, if it has these ranks."""
         if solution.core.shape != self.plan.core_shape:
             return None
         loadings = np.concatenate([f.ravel() for f in solution.factors if f is not None])
-        return Attempt(solution.sse, solution.sse, loadings, NOTHING, 0)
+        return Attempt(solution.sse, loadings, 0)
 
     def solve(self, effort: Effort, begun: Attempt | None = None) -> Solution:
         """Run the present start, or an earlier attempt, to the end."""
-        done = 0
+        converged, done = False, 0
         if begun is not None:
-            self.work.factors[:], done, self.sse_guess = begun.loadings, begun.n_iter, begun.sse
-            self.fill_gaps(begun.imputed)
-        converged = False
-        if (
-            self.cells.size >= _COSTLY_CELLS
-            and effort.max_iter - done > 50
-            and not self.targets.size
-        ):
+            self._resume(begun)
+            done = begun.n_iter
+        costly = self.cells.size >= _COSTLY_CELLS and self.data.weights is None
+        if costly and effort.max_iter - done > 50:
             converged, more = self._take_shortcuts(effort)
             done += more
         if not converged:
             converged = self.run(effort.tol, effort.max_iter - done)
             done += self.n_sweeps
-        total, _, _, sse, *_ = self.progress.item()
-        return Solution(*self.measure(gap_share(sse, total)), converged, done)
+        factors, core, energy = self.principal_axes()
+        sse = residual_ss(self.data, core, factors, self.data.total - energy)
+        return Solution(factors, core, sse, converged, done)
 
     def _take_shortcuts(self, effort: Effort) -> tuple[bool, int]:
         """Return whether the fit has converged, and the sweeps over the whole tensor so far.
@@ -140,13 +153,13 @@ class DenseFitter(Fitter):
     def _converge_without(self, held: int, effort: Effort) -> None:
         factors = self.split(self.work.factors)
         basis = cast(Array, factors[held])
-        cells = contracted(self.cells, basis, held, bool(self.x.team), self.work.partial)
+        cells = contracted(self.cells, basis, held, self.parallel, self.work.partial)
         ranks = (*self.ranks[:held], 0, *self.ranks[held + 1 :])
         data = Observed(cells, self.data.total, Labels(cells.shape))
-        inner = DenseFitter(data, ranks, bool(self.x.team))
+        inner = SubspaceFitter(data, ranks, self.parallel)
         inner.start_from(factors, effort.seed)
         inner.run(effort.tol, _INNER_SWEEPS)
         for own, found in zip(factors, inner.split(inner.work.factors), strict=True):
             if own is not None and found is not None:
                 own[:] = found
-        self.work.partial[-1] = -1.0
+        self.work.held[0] = NO_ANCHOR

@@ -2,15 +2,18 @@
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._data import checks
-from ..._data.arrays import as_matrix
-from ..._data.checks import Array
-from .ranks import Ranks
+from .._algebra.ranks import Ranks, count_parameters
+from .._data import checks
+from .._data.arrays import as_matrix
+from .._data.checks import Array
+
+_KEPT = 0.9  # With no noise floor, the pick keeps this share of what the "noise" pick explains.
+_NEAR_MISS, _EDGE_SCALES = 0.85, 3.0  # For a second look at weak components; set by simulation.
 
 
 class FitTable(NamedTuple):
@@ -18,11 +21,8 @@ class FitTable(NamedTuple):
     sse: Array
     shape: tuple[int, ...]
     n_observed: int
-
-    @property
-    def parameters(self) -> Array:
-        ranks = self.candidates.astype(np.float64)
-        return (ranks * (np.array(self.shape) - ranks)).sum(1) + ranks.prod(1)
+    parameters: Array
+    total: float  # The SSE of no model at all.
 
     def ranks(self, index: int) -> Ranks:
         return tuple(self.candidates[index].tolist())
@@ -82,24 +82,46 @@ def _diffit(table: FitTable) -> int | None:
     return best[1 + peaks[np.argmax(_ratios(gains[peaks]))]] if len(peaks) > 1 else None
 
 
-def _noise_penalty(table: FitTable) -> Array:
-    """What noise alone would gain for each model, in noise variances. Infinite near saturation."""
-    cells, parameters = table.n_observed, table.parameters
-    roots = np.sqrt(table.candidates * np.array(table.shape, np.float64))
+def noise_penalty(ranks: Array, shape: Sequence[int], parameters: Array | None = None) -> Array:
+    """What noise alone would gain for each row of ``ranks``, in noise variances."""
+    roots = np.sqrt(ranks * np.array(shape, np.float64))
     pairs = np.square(roots.sum(1)) - np.square(roots).sum(1)  # Twice the sum over pairs of modes.
-    return np.where(cells - parameters >= cells / 4, 1.5 * parameters + pairs, np.inf)
+    return 1.5 * (tucker_parameters(ranks, shape) if parameters is None else parameters) + pairs
+
+
+def tucker_parameters(ranks: Array, shape: Sequence[int]) -> Array:
+    return np.asarray(count_parameters(list(ranks.T.astype(np.float64)), shape))
+
+
+def _noise_penalty(table: FitTable) -> Array:
+    """Infinite near saturation."""
+    cells, penalty = (
+        table.n_observed,
+        noise_penalty(table.candidates, table.shape, table.parameters),
+    )
+    return np.where(cells - table.parameters >= cells / 4, penalty, np.inf)
+
+
+def _noise_scores(table: FitTable) -> Array:
+    """Below zero, a model is better than none."""
+    shares = np.maximum(table.sse / table.total, 1e-300)
+    return table.n_observed * np.log(shares) + _noise_penalty(table)
 
 
 def _noise(table: FitTable) -> int | None:
-    score = table.n_observed * np.log(np.maximum(table.sse, 1e-300)) + _noise_penalty(table)
-    return int(np.argmin(score)) if score.min() < np.inf else None
+    scores = _noise_scores(table)
+    return int(np.argmin(scores)) if scores.min() < np.inf else None
 
 
-def _with_weak_components(table: FitTable, pick: int) -> int:
+def is_pure_noise(table: FitTable) -> bool:
+    return bool(0.0 < _noise_scores(table).min() < np.inf)
+
+
+def with_weak_components(table: FitTable, pick: int) -> int:
     """Add single components that the penalty narrowly refused, and that stand above noise's edge.
 
     One more component in a mode is the leading singular value of a residual matrix. For noise,
-    that has a Tracy–Widom distribution (Johnstone, 2001). Both margins were set by simulation.
+    that has a Tracy–Widom distribution (Johnstone, 2001).
     """
     penalty, inside = _noise_penalty(table), table.inside()
     while table.sse[pick] > 0.0:
@@ -111,19 +133,42 @@ def _with_weak_components(table: FitTable, pick: int) -> int:
         edge, freedom = roots.sum(0), table.n_observed - table.parameters[pick]
         gains = freedom * (1.0 - table.sse[larger] / table.sse[pick])
         excess = (gains - edge**2) / (edge * np.cbrt((1.0 / roots).sum(0)))
-        excess[gains < 0.85 * (penalty[larger] - penalty[pick])] = 0.0
-        if not (excess > 3.0).any():
+        excess[gains < _NEAR_MISS * (penalty[larger] - penalty[pick])] = 0.0
+        if not (excess > _EDGE_SCALES).any():
             break
         pick = larger[np.argmax(excess)]
     return pick
 
 
+def without_floor(table: FitTable) -> tuple[int, bool]:
+    """The pick where noise has no floor, and whether it is the hull's elbow.
+
+    It keeps most of what the "noise" pick explains, with shares adjusted for degrees of freedom.
+    """
+    freedom = np.maximum(table.n_observed - table.parameters, 1.0)
+    shares, rich, elbow = (
+        1.0 - table.sse / table.total * table.n_observed / freedom,
+        _noise(table),
+        _hull(table),
+    )
+    if rich is None:
+        return (0, False) if elbow is None else (elbow, True)
+    enough = shares >= min(_KEPT * shares[rich], shares[rich])
+    if (
+        elbow is not None
+        and enough[elbow]
+        and table.candidates[elbow].sum() <= table.candidates[rich].sum()
+    ):
+        return elbow, True
+    good = np.flatnonzero(enough)
+    return int(good[np.lexsort((table.sse[good], table.candidates[good].sum(1)))[0]]), False
+
+
 def _auto(table: FitTable) -> int | None:
-    pick, inside = _noise(table), table.inside()
-    if pick is not None and inside[pick]:
-        return _with_weak_components(table, pick)
-    options = (_hull(table, inside), pick, _hull(table), 0 if len(table.sse) == 1 else None)
-    return next((option for option in options if option is not None), None)
+    pick = _noise(table)
+    if pick is not None and table.inside()[pick]:
+        return with_weak_components(table, pick)
+    return without_floor(table)[0]
 
 
 CRITERIA: dict[str, Callable[[FitTable], int | None]] = {
@@ -134,7 +179,6 @@ CRITERIA: dict[str, Callable[[FitTable], int | None]] = {
     "elbow": _elbow,
 }
 _NEEDS = {
-    "auto": "a model that leaves a quarter of the cells free, or an interior point on the hull",
     "noise": "a model that leaves a quarter of the cells as degrees of freedom",
     "hull": "an interior point on the convex hull",
     "diffit": "two gains that exceed all later ones",
@@ -150,9 +194,17 @@ def no_answer(criterion: str) -> ValueError:
 
 
 def pick_ranks(
-    candidates: Any, sse: Any, shape: Any, criterion: str = "auto", *, n_observed: int | None = None
+    candidates: Any,
+    sse: Any,
+    shape: Any,
+    criterion: str = "auto",
+    *,
+    n_observed: int | None = None,
+    total_ss: float | None = None,
 ) -> Ranks:
-    """Choose ranks from any table of fits, as `select_ranks` does.
+    """Choose ranks from any table of Tucker fits, by the criteria of `select_ranks`.
+
+    "auto" sees only the table here, so it cannot allow for unequal noise or look beyond the grid.
 
     Parameters
     ----------
@@ -163,6 +215,8 @@ def pick_ranks(
     criterion : {"auto", "noise", "hull", "diffit", "elbow"}
     n_observed : int, optional
         The number of observed cells, if some were missing.
+    total_ss : float, optional
+        The data's sum of squares, for "auto". The default is the largest ``sse``.
 
     Returns
     -------
@@ -195,7 +249,13 @@ def pick_ranks(
         )
     cells = math.prod(sizes)
     cells = cells if n_observed is None else checks.whole(n_observed, "n_observed", 1, cells)
-    table = FitTable(ranks.astype(np.int64), errors.ravel(), sizes, cells)
+    total = (
+        errors.max() or 1.0
+        if total_ss is None
+        else checks.real(total_ss, "total_ss", positive=True)
+    )
+    parameters = tucker_parameters(ranks, sizes)
+    table = FitTable(ranks.astype(np.int64), errors.ravel(), sizes, cells, parameters, total)
     if (pick := CRITERIA[criterion](table)) is None:
         raise no_answer(criterion)
     return table.ranks(pick)

@@ -1,12 +1,12 @@
 """What makes ranks possible, and what a model of those ranks costs in parameters."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..._data.checks import whole
-from ..._data.labels import Labels
-from ..._data.observed import Observed
+from .._data.checks import whole
+from .._data.labels import Labels
+from .._data.observed import Observed
 
 Ranks = tuple[int, ...]
 
@@ -31,45 +31,26 @@ def read_ranks(ranks: Any, labels: Labels) -> Ranks:
     return tuple(found)
 
 
-def reduced_only(ranks: Ranks, shape: Sequence[int]) -> Ranks:
-    """Ranks as kernels take them, with 0 for an unreduced mode."""
-    return tuple([0 if rank == size else rank for rank, size in zip(ranks, shape, strict=True)])
-
-
 def make_feasible(ranks: Sequence[int]) -> Ranks:
     product = math.prod(ranks)
     return tuple(min(rank, product // rank) for rank in ranks)
 
 
-def count_parameters(ranks: Sequence[int], shape: Sequence[float]) -> float:
-    """Σ(I·R − R²) + ΠR."""
-    used = [min(rank, size) for rank, size in zip(ranks, shape, strict=True)]
+def count_parameters(ranks: Sequence[Any], shape: Sequence[int]) -> Any:
+    """Of a Tucker model: Σ(I·R − R²) + ΠR. Each rank may be an array, for many models at once."""
+    used = [r - (r > size) * (r - size) for r, size in zip(ranks, shape, strict=True)]
     return sum(r * (size - r) for r, size in zip(used, shape, strict=True)) + math.prod(used)
 
 
-def degrees_of_freedom(
-    data: Observed, ranks: Ranks, shares: Sequence[float] | None = None
-) -> float:
-    """Observed cells less parameters, for these shares of each mode's rows.
+def degrees_of_freedom(data: Observed, count: Callable[[Sequence[int]], float]) -> float:
+    """Observed cells less parameters, which ``count`` gives for a shape.
 
     Centring across a mode uses up one of its rows, and a row that was never observed is no row.
     """
-    shape = [float(size) for size in data.labels.shape]
+    shape = list(data.labels.shape)
     for mode, rows in enumerate(data.unobserved):
         shape[mode] -= rows.size
-    missing = 1.0 - data.n_observed / math.prod(shape)
-    if shares is not None:
-        shape = [size * share for size, share in zip(shape, shares, strict=True)]
-    lost = missing * math.prod(shape)
+    lost = math.prod(shape) - data.n_observed
     for mode in data.preprocessing.center:
-        shape[mode] -= 1.0
-    return math.prod(shape) - lost - count_parameters(ranks, shape)
-
-
-def require_enough_cells(data: Observed, ranks: Ranks) -> None:
-    if data.gaps.size and degrees_of_freedom(data, ranks) < -1e-6:
-        needed = data.n_observed - round(degrees_of_freedom(data, ranks))
-        raise ValueError(
-            f"x has too few observed cells for ranks {ranks}: {data.n_observed:,}, where the model "
-            f"has {needed:,} parameters. Lower the ranks."
-        )
+        shape[mode] -= 1
+    return math.prod(shape) - lost - count(shape)

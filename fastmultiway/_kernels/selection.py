@@ -1,0 +1,111 @@
+"""The rule that decides a row's zeros, given what its loadings multiply.
+
+A fit ends by putting its own rows through it, and new rows go through it too. See "Sparse
+components" in docs/methods.md.
+"""
+
+import math
+from typing import Annotated, Any
+
+import numpy as np
+from numba import from_dtype
+
+from .._compiler.arrays import (
+    ConstMatrix,
+    ConstVector,
+    Matrix,
+    Vector,
+    copy,
+    fill,
+    flat,
+    new_vector,
+)
+from .._compiler.decorators import inline, kernel, routine
+from .coordinate_descent import HOLD_ZEROS, as_problems, descend, firm_threshold, store_solutions
+from .linalg import cutoff, dot, scale, squares
+
+# The values of 1/γ at which a concave fit converges in turn. Going straight to the last finds
+# poorer optima.
+CONCAVITIES = (1.0 / 30.0, 1.0 / 10.0, 1.0 / 3.0)
+_TOLERANCE = 1e-12  # Of the size of the right-hand sides.
+_MAX_PASSES = 2000
+
+RULE = np.dtype(
+    [
+        ("whole_rows", np.int64),  # Whether the penalty is on each row's length.
+        ("l2", np.float64),
+        ("concavity", np.float64),  # 1/γ, or 0 for the elastic net.
+        ("count", np.int64),  # Rows to keep, in place of a threshold; 0; or `HOLD_ZEROS`.
+        ("keeps_rows", np.int64),  # Whether a row that would vanish keeps its best loading.
+    ]
+)
+Rule = Annotated[Any, from_dtype(RULE)]
+
+
+@inline
+def scale_of(scales: ConstVector, row: int) -> float:
+    """What multiplies a row's thresholds. An empty vector gives 1."""
+    return scales[row] if scales.size else 1.0
+
+
+@routine
+def in_own_units(rows: ConstMatrix, scales: ConstVector) -> Matrix:
+    """Rows over their scales, which lets them all share one threshold."""
+    result = copy(rows)
+    for i in range(scales.size):
+        scale(result[i], 1.0 / scales[i])
+    return result
+
+
+@routine
+def shrink_rows(
+    scores: ConstMatrix, scales: ConstVector, rule: Rule, thresholds: Vector, out: Matrix
+) -> None:
+    """Threshold the length of each row of ``scores``, of shape (I, R)."""
+    hold, lengths = rule.count == HOLD_ZEROS, new_vector(len(out))
+    for i in range(len(out)):
+        length = math.sqrt(dot(out[i], out[i]) if hold else dot(scores[i], scores[i]))
+        lengths[i] = length / scale_of(scales, i)
+    if rule.count > 0:
+        fill(thresholds, cutoff(lengths, rule.count))
+    for i in range(len(out)):
+        left = firm_threshold(lengths[i], thresholds[0], 1.0 / (1.0 - rule.concavity))
+        for r in range(out.shape[1]):
+            out[i, r] = scores[i, r] * (left / lengths[i]) if left > 0.0 else 0.0
+
+
+@kernel
+def select_loadings(
+    gram: ConstMatrix,
+    rhs: ConstMatrix,
+    scales: ConstVector,
+    rule: Rule,
+    thresholds: Vector,
+    out: Matrix,
+) -> None:
+    """For each row b of ``rhs``, minimise ``aᵀ·gram·a − 2bᵀa + penalty(a)`` into ``out``.
+
+    The Gram matrix has a unit diagonal, and is the identity for whole rows. A concave penalty has
+    local minima, so it ignores the start in ``out``, and the result depends on the row alone.
+    """
+    if rule.whole_rows:
+        shrink_rows(rhs, scales, rule, thresholds, out)
+        return
+    problems, found = as_problems(in_own_units(rhs, scales)), as_problems(in_own_units(out, scales))
+    tolerance = _TOLERANCE * math.sqrt(squares(problems))
+    if rule.concavity > 0.0:
+        fill(flat(found), 0.0)
+        for concavity in CONCAVITIES[:-1]:
+            descend(
+                gram, problems, found, thresholds, rule.l2, concavity, 0, tolerance, _MAX_PASSES
+            )
+    l2, concavity, count = rule.l2, rule.concavity, rule.count
+    descend(gram, problems, found, thresholds, l2, concavity, count, tolerance, _MAX_PASSES)
+    store_solutions(found, out)
+    for i in range(len(out)):
+        scale(out[i], scale_of(scales, i))
+        if rule.keeps_rows and dot(out[i], out[i]) == 0.0:
+            best = 0
+            for r in range(out.shape[1]):
+                best = r if abs(rhs[i, r]) > abs(rhs[i, best]) else best
+            out[i, best] = rhs[i, best] / (1.0 + rule.l2)

@@ -1,0 +1,129 @@
+"""The size of the noise in each sample and each row. See "Noise" in docs/methods.md."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from .._data.checks import Array
+from .._data.observed import take_rows
+from .._data.preprocessing import Preprocessing, reciprocal
+from .._data.storage import Record
+from .._kernels.noise import clipped_squares, moderate, pool_variances
+
+_ROUNDS = 3  # Each takes a wild cell's pull on a variance down by a factor of cells / 9.
+_LEAST_SCALE = 0.5  # Of the typical sample's. A sample that fits exactly must not take over.
+_ORDINARY = 1.2  # A sample with a scale up to this keeps its full weight.
+BISQUARE = 4.685  # In SDs. Tukey's weights are then 95% efficient under normal noise.
+
+
+class Roles(NamedTuple):
+    """The mode whose rows are replicates, and that whose rows have noise of their own size."""
+
+    samples: int
+    variables: int
+
+    @classmethod
+    def usual(cls, steps: Preprocessing, count: int, penalised: Sequence[int] = ()) -> "Roles":
+        others = (m for m in (*steps.scale, *penalised, *range(count)) if m != steps.samples)
+        return cls(steps.samples, next(others))
+
+    def arranged(self, cells: Array) -> Array:
+        """A view with the samples first and the variables last."""
+        return np.moveaxis(cells, self, (0, -1))
+
+    def lines(self, cells: Array) -> Array:
+        """A copy, as the noise kernels take it."""
+        return np.array(self.arranged(cells), np.float64, order="C").reshape(
+            cells.shape[self.samples], -1
+        )
+
+
+def moderated(variances: Array, freedom: float) -> Array:
+    """Shrink variances together by the share of their spread that sampling explains, in place."""
+    moderate(variances, freedom, *pool_variances(variances, freedom))
+    return variances
+
+
+def _ratios(lines: Array, samples: Array, rows: Array) -> tuple[Array, Array]:
+    """For samples and for rows: the clipped mean square over these variances, and the count."""
+    sums = np.empty((2, len(samples))), np.empty((2, len(rows)))
+    clipped_squares(lines, reciprocal(samples), reciprocal(rows), *sums)
+    for part in sums:
+        part[0] *= reciprocal(part[1])
+    return sums
+
+
+def clipped_variances(lines: Array, n_rows: int, samples: Array) -> Array:
+    """Each row's mean square over the samples' variances, with wild cells clipped."""
+    largest = max(np.fmax.reduce(lines, None), -np.fmin.reduce(lines, None))
+    rows = np.full(n_rows, largest**2 / samples.min() if largest > 0.0 else 0.0)
+    for _ in range(_ROUNDS + 1):  # The first clips nothing.
+        rows *= _ratios(lines, samples, rows)[1][0]
+    return rows
+
+
+@dataclass(frozen=True, eq=False)
+class NoiseScales(Record):
+    """A cell's noise SD is its sample's scale times its row's. The typical sample's is 1."""
+
+    sample_mode: int
+    row_mode: int
+    samples: Array
+    rows: Array
+
+    @classmethod
+    def estimate(cls, residuals: Array, roles: Roles, floor: float = 0.0) -> "NoiseScales":
+        """From residuals with NaN in the gaps. No row's scale is below ``floor``."""
+        lines, samples = roles.lines(residuals), np.ones(residuals.shape[roles.samples])
+        rows = clipped_variances(lines, residuals.shape[roles.variables], samples)
+        for _ in range(_ROUNDS):
+            ratios, counts = _ratios(lines, samples, rows)[0]
+            samples = moderated(samples * ratios, max(counts.mean(), 1.0))
+            typical = np.median(samples[samples > 0.0]) if samples.any() else 1.0
+            samples = np.maximum(samples / typical, _LEAST_SCALE**2)
+            ratios, counts = _ratios(lines, samples, rows)[1]
+            rows = rows * ratios
+        rows = np.sqrt(moderated(rows, max(counts.mean(), 1.0)))
+        return cls(*roles, np.sqrt(samples), np.maximum(rows, floor))
+
+    def take(self, rows: Sequence[Array | None]) -> "NoiseScales":
+        """The scales of a block of these rows of each mode, or of all with no rows at all."""
+        modes = self.sample_mode, self.row_mode
+        pairs = zip((self.samples, self.rows), modes, strict=True)
+        return NoiseScales(*modes, *(take_rows(s, rows[m : m + 1]) for s, m in pairs))
+
+    def spread(self, n_modes: int) -> tuple[Array, Array]:
+        """The samples' scales and the rows', shaped to broadcast against the data."""
+        samples, rows = (
+            scales.reshape([-1 if m == mode else 1 for m in range(n_modes)])
+            for mode, scales in ((self.sample_mode, self.samples), (self.row_mode, self.rows))
+        )
+        return samples, rows
+
+    def standardized(self, residuals: Array) -> Array:
+        samples, rows = self.spread(residuals.ndim)
+        return residuals * reciprocal(samples * rows)
+
+    def for_new_rows(self, residuals: Array, mode: int) -> "NoiseScales":
+        """The scales for other rows of one mode, from their own residuals."""
+        roles = Roles(self.sample_mode, self.row_mode)
+        if mode not in roles:
+            return self
+        known = self.rows if mode == roles.samples else self.samples
+        lines = Roles(sum(roles) - mode, mode).lines(residuals)
+        own = clipped_variances(
+            lines, residuals.shape[mode], np.square(np.where(known, known, np.inf))
+        )
+        if mode == roles.samples:
+            return NoiseScales(*roles, np.maximum(np.sqrt(own), _LEAST_SCALE), self.rows)
+        return NoiseScales(*roles, self.samples, np.maximum(np.sqrt(own), self.rows.min()))
+
+    def weights(self, residuals: Array, cutoff: float = BISQUARE) -> Array:
+        """Tukey's bisquare for each cell, over the variance of a sample that is clearly noisy."""
+        sizes = np.square(np.nan_to_num(self.standardized(residuals), copy=False) / cutoff)
+        samples = self.spread(residuals.ndim)[0]
+        # Smooth, and 1 within the range of ordinary samples.
+        excess = np.maximum(np.square(samples) - _ORDINARY**2, 0.0)
+        return np.square(np.maximum(1.0 - sizes, 0.0)) / (1.0 + excess)

@@ -1,0 +1,84 @@
+"""Everything that a fit keeps in order to score new rows as it scored its own."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._algebra.tensors import cut_rows, without
+from .._algebra.workspace import Factors
+from .._data.checks import NOTHING, Array
+from .._data.observed import compact, take_rows
+from .._data.storage import Record
+from .noise import NoiseScales
+from .rules import Scorer
+from .scores import GapRule, Regression, completed
+from .screening import Verdict
+from .thresholds import RowNoise
+
+
+@dataclass(frozen=True, eq=False)
+class Selector(Record):
+    """A sparse fit's steps. All but the tests refer to the block of rows that passed them."""
+
+    verdicts: tuple[Verdict | None, ...]
+    kept: tuple[Array | None, ...]  # The block's rows of each mode, or None for all.
+    core: Array  # With `factors`, the block's dense model, which fills the gaps.
+    factors: tuple[Array | None, ...]
+    row_noise: tuple[RowNoise | None, ...]
+    scorers: tuple[Scorer | None, ...]
+    full_weight: float = 1.0  # The cell weight at which a cell is not filled in at all.
+
+
+@dataclass(frozen=True, eq=False)
+class Scoring(Record):
+    """How a fit scores new rows."""
+
+    gap_rules: tuple[GapRule | None, ...]
+    fitted_means: tuple[int, ...] = ()  # The centred modes whose means go with the model.
+    nonnegative: tuple[int, ...] = ()
+    weights: Array | None = None  # The user's cell weights, unless they vary along every mode.
+    row_weights: Array | None = None  # Those on one mode, shaped to broadcast.
+    noise: NoiseScales | None = None  # Of a robust fit.
+    selector: Selector | None = None
+
+    def _weights(self, cells: Array, mode: int, given: Array | None) -> tuple[Array, Array]:
+        """The weights of the new cells, and those that all rows share, on one other mode."""
+        ones, stored, rows = np.ones((1,) * cells.ndim), self.weights, self.row_weights
+        shared = ones if given is not None or rows is None or rows.shape[mode] > 1 else rows
+        if given is None:
+            given = ones if stored is None or stored.shape[mode] > 1 else stored
+        seen = cells == cells
+        return given if seen.all() else given * compact(seen), shared
+
+    def scores(
+        self, cells: Array, mode: int, core: Array, factors: Factors, given: Array | None = None
+    ) -> Array:
+        """For preprocessed ``cells`` with NaN in the gaps, and any weights of their own."""
+        weights, shared = self._weights(cells, mode, given)
+        selector, nonnegative = self.selector, mode in self.nonnegative
+        kept = without(selector.kept, mode) if selector else []
+        dense = (selector.core, selector.factors) if selector else (core, factors)
+        regression = Regression(*dense, mode, nonnegative, self.gap_rules[mode])
+        values = take_rows(np.where(weights > 0.0, cells, 0.0), kept)
+        block, metric = take_rows(weights, kept), take_rows(shared, kept)
+        noise = self.noise and self.noise.take(kept)
+        centred = tuple(m for m in self.fitted_means if m != mode and (block.shape[m] > 1 or noise))
+        scores, values, block = regression.fit(values, block * metric, centred, noise)
+        if selector is None:
+            return scores
+        model, shares = (
+            regression.cells(scores),
+            np.minimum(block / metric / selector.full_weight, 1.0),
+        )
+        values = completed(values, model, shares)
+        if (scorer := selector.scorers[mode]) is not None:
+            rule = selector.row_noise[mode]
+            scales = rule.scales(values - model, shares) if rule else NOTHING
+            scores = scorer.score(values, mode, metric, scales)
+        else:  # With no penalty at all the model is the dense one, in a form of its own.
+            final = Regression(core, cut_rows(factors, kept), mode, nonnegative)
+            scores = final.solve(values if any(selector.scorers) else model, metric)
+        if (verdict := selector.verdicts[mode]) is not None:
+            roots = np.where(weights > 0.0, np.sqrt(weights * shared), np.nan)
+            scores *= (verdict.test.p_values(cells * roots) <= verdict.cutoff)[:, None]
+        return scores + 0.0

@@ -1,0 +1,121 @@
+"""Choosing the rows that are more than noise, in rounds of the test of rows."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from .._data.checks import Array
+from .._data.observed import Observed, RowWeights
+from .._data.preprocessing import reciprocal
+from .._data.storage import Record
+from .noise import NoiseScales, Roles
+from .protocol import Model
+from .row_test import RowTest, Standardizer, Tester
+from .significance import cutoff_for
+
+_FOLDS = 5
+_GROWING_ROUNDS, _MAX_ROUNDS = 2, 5  # After the first, members can only leave, so the rounds end.
+_FEWEST_MEMBERS = 2  # One row alone has nothing to share.
+_FEWEST_SAMPLES = 4  # A centred mode with fewer leaves the test no residual.
+_LARGEST_GAIN = 5.0  # Beyond this, clipping and gaps disturb a row more than its noise does.
+_ROUNDING = 1e-12  # Of the data's root mean square.
+_UNREDUCED_RANK = 3  # At least this many components of an unreduced mode take part.
+
+
+@dataclass(frozen=True, eq=False)
+class Verdict(Record):
+    """The outcome of the test for one mode's rows."""
+
+    test: RowTest
+    p_values: Array
+    cutoff: float  # Rows at or below it pass.
+
+    @property
+    def passed(self) -> Array:
+        return self.p_values <= self.cutoff
+
+
+class Screen(NamedTuple):
+    """One mode's test, with the rows that made its scores."""
+
+    tester: Tester
+    members: Array
+    verdict: Verdict
+
+
+def _verdict(test: RowTest, p_values: Array, rate: float | None) -> Verdict:
+    return Verdict(test, p_values, cutoff_for(p_values, rate))
+
+
+def judge(
+    tester: Tester, members: Array, rate: float | None, weights: RowWeights | None
+) -> Verdict:
+    """One round: test every row against the scores that these members make."""
+    return _verdict(*tester.run(members, weights), rate)
+
+
+def cells_to_test(data: Observed) -> Array:
+    """The cells times the roots of their weights, with NaN in the gaps."""
+    if data.weights is None and data.row_weights is None:
+        return data.values
+    weights = data.all_weights
+    return data.values * np.where(weights > 0.0, np.sqrt(weights), np.nan)
+
+
+def samples_for(data: Observed, mode: int) -> int:
+    """The replicates for a test of this mode: the first centred mode, or else the longest other."""
+    shape = data.labels.shape
+    centred = (m for m in data.preprocessing.center if m != mode and shape[m] >= _FEWEST_SAMPLES)
+    return next(centred, max((m for m in range(len(shape)) if m != mode), key=shape.__getitem__))
+
+
+def prepare(model: Model, data: Observed, residuals: Array, mode: int) -> Tester:
+    """Standardise a mode's rows. ``residuals`` are those of a dense fit to `cells_to_test`."""
+    roles, shape = Roles(samples_for(data, mode), mode), data.labels.shape
+    centred = roles.samples in data.preprocessing.center
+    if shape[roles.samples] - centred < 2:
+        raise ValueError(
+            f'l1="auto" tests the rows of {data.labels.phrase(mode)} across another mode, but none '
+            "has enough rows for that. Give l1 or n_nonzero."
+        )
+    floor = _ROUNDING * math.sqrt(data.total / data.n_observed)
+    noise = NoiseScales.estimate(residuals, roles, floor)
+    standardizer = Standardizer(*roles, centred, noise.samples, shape[mode], floor)
+    rows = standardizer.apply(cells_to_test(data))
+    most = max(
+        [_UNREDUCED_RANK, *(r for m, r in enumerate(model.ranks) if m not in model.unreduced)]
+    )
+    ranks = [min(rank, size, most) for rank, size in zip(model.ranks, shape, strict=True)]
+    ranks[roles.samples] = min(ranks[roles.samples], (shape[roles.samples] - centred) // 2)
+    order = roles.samples, *(m for m in range(len(shape)) if m not in roles), mode
+    gains = (np.sqrt(rows.variances) * reciprocal(noise.rows)).clip(1.0, _LARGEST_GAIN)
+    return Tester(standardizer, rows, tuple(ranks[m] for m in order), gains)
+
+
+def _held_out(tester: Tester, weights: RowWeights | None) -> tuple[RowTest, Array]:
+    """Test each fifth of the rows against the rest. This has less power, and no bias."""
+    count = len(tester.gains)
+    folds, p_values = np.random.default_rng(0).permutation(count) % _FOLDS, np.ones(count)
+    for fold in range(min(_FOLDS, count)):
+        test, found = tester.run(np.flatnonzero((folds != fold) | (count == 1)), weights)
+        p_values[folds == fold] = found[folds == fold]
+    return test, p_values
+
+
+def screen(tester: Tester, rate: float | None, weights: RowWeights | None = None) -> Screen:
+    """Find the rows that pass. ``rate`` is that of false discoveries, or None for any error."""
+    verdict, members = _verdict(*_held_out(tester, weights), rate), np.empty(0, np.int64)
+    for count in range(_MAX_ROUNDS if verdict.passed.any() else 0):
+        wanted = np.flatnonzero(verdict.passed)
+        if count >= _GROWING_ROUNDS:
+            wanted = np.intersect1d(wanted, members)
+        if len(wanted) < _FEWEST_MEMBERS:
+            if count:
+                break
+            wanted = np.sort(np.argsort(verdict.p_values, kind="stable")[:_FEWEST_MEMBERS])
+        if np.array_equal(wanted, members):
+            break
+        members, verdict = wanted, judge(tester, wanted, rate, weights)
+    return Screen(tester, members, verdict)

@@ -1,0 +1,274 @@
+"""Choosing among models of different ranks, of any kind. See "Ranks" in docs/methods.md."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from .._algebra.subspaces import ROUGH, Effort
+from .._algebra.workspace import Solution
+from .._data import checks
+from .._data.checks import Array
+from .._data.notices import ConvergenceWarning, warn
+from .._data.observed import Observed, Source
+from .._model.dense import dense_result
+from .._model.estimator import Estimate, estimate, least_squares, require_enough_cells
+from .._model.means import biased_modes, with_unobserved_means
+from .._model.protocol import Model
+from .._model.scores import completed
+from .._runtime.tasks import Runner
+from .._runtime.threads import serial_blas
+from .criteria import (
+    CRITERIA,
+    FitTable,
+    is_pure_noise,
+    no_answer,
+    with_weak_components,
+    without_floor,
+)
+from .evening import evened, is_plain
+from .floor import clear_ranks, is_white
+from .folds import N_FOLDS, hold_out, simplest_within_error
+from .result import RankSelection
+
+_CV_TOL = 1e-5
+_MAX_GROWTH = 3
+_FLOORS = 1e-26, 1e-14  # Of the total. Below these, SSEs without and with weights are rounding.
+_NO_STRUCTURE = "The data hold no structure stronger than noise, so the smallest model was taken."
+
+
+def _fit_one(model: Model, data: Observed, effort: Effort) -> Solution:
+    with serial_blas():
+        return model.fit(data, effort)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Models of one kind, in order of size. A kind may override how they are fitted, and grow."""
+
+    models: tuple[Model, ...]
+
+    def fit(self, data: Observed, effort: Effort, runner: Runner) -> list[Solution]:
+        return runner.map(_fit_one, [(model, data, effort) for model in self.models], "model")
+
+    def grown(
+        self, ranks: Sequence[int], clear: Sequence[bool], shape: Sequence[int]
+    ) -> Self | None:
+        """A grid that reaches past these ranks, if it may and they stand clear of the noise."""
+        return None
+
+    def polished(
+        self, data: Observed, solutions: list[Solution], wanted: set[int], effort: Effort
+    ) -> list[Solution]:
+        """The solutions, with the ``wanted`` ones finished if `fit` left them rough."""
+        return solutions
+
+    def final(self, index: int, shape: Sequence[int]) -> Model:
+        """A model in the form in which users fit it."""
+        return self.models[index]
+
+
+class Fits(NamedTuple):
+    """A grid, fitted to some data."""
+
+    grid: Grid
+    data: Observed
+    solutions: list[Solution]
+
+    @property
+    def table(self) -> FitTable:
+        data, models = self.data, self.grid.models
+        floor = _FLOORS[data.weights is not None] * data.total
+        sse, shape = np.maximum([s.sse for s in self.solutions], floor), data.labels.shape
+        parameters = np.array([model.n_parameters(shape) for model in models], float)
+        ranks = np.array([model.ranks for model in models])
+        return FitTable(ranks, sse, shape, data.n_observed, parameters, data.total)
+
+    def residuals(self, index: int) -> Array:
+        return (self.data.values - self.solutions[index].cells()) * np.sqrt(self.data.all_weights)
+
+
+def _with_own_means(model: Model, data: Observed, effort: Effort, start: Solution) -> Solution:
+    with serial_blas():
+        return least_squares(model, data, effort._replace(n_starts=1), start)[1]
+
+
+def _fit_grid(grid: Grid, data: Observed, effort: Effort, runner: Runner) -> Fits:
+    if data.n_missing:
+        possible = tuple(model for model in grid.models if model.freedom(data) > -1e-6)
+        grid = dataclasses.replace(grid, models=possible)
+    fits, done = Fits(grid, data, grid.fit(data, effort, runner)), set[int]()
+    while wanted := _contenders(fits.table) - done:
+        fits, done = (
+            fits._replace(solutions=grid.polished(data, fits.solutions, wanted, effort)),
+            done | wanted,
+        )
+    if not biased_modes(data):
+        return fits
+    tasks = [(m, data, effort, s) for m, s in zip(grid.models, fits.solutions, strict=True)]
+    solutions, ranks = runner.map(_with_own_means, tasks, "model"), fits.table.candidates
+    sse = np.array([solution.sse for solution in solutions])
+    # A model nested in another, with its means, is a model of the larger ranks too.
+    nested = (np.flatnonzero((ranks <= own).all(1)) for own in ranks)
+    return fits._replace(solutions=[solutions[inner[np.argmin(sse[inner])]] for inner in nested])
+
+
+def _contenders(table: FitTable) -> set[int]:
+    """Each criterion's pick, and the models one component beyond that of "noise"."""
+    picks = {name: rule(table) for name, rule in CRITERIA.items()}
+    steps = table.candidates - table.candidates[picks["noise"] or 0]
+    beyond = np.flatnonzero((steps.sum(1) == 1) & (steps.min(1) == 0)).tolist()
+    return {int(pick) for pick in picks.values() if pick is not None} | set(beyond)
+
+
+def _fit_growing(grid: Grid, data: Observed, effort: Effort, runner: Runner) -> Fits:
+    """Fit the grid, and a larger one while the spectra show a noise floor beyond it."""
+    fits = _fit_grid(grid, data, effort, runner)
+    for _ in range(_MAX_GROWTH):
+        pick = CRITERIA["noise"](table := fits.table)
+        if pick is None or table.inside()[pick]:
+            break
+        weights = data.all_weights
+        cells = completed(data.values, fits.solutions[pick].cells(), weights / weights.max())
+        with serial_blas():
+            found = clear_ranks(cells)
+        if found is None or (larger := fits.grid.grown(*found, cells.shape)) is None:
+            break
+        fits = _fit_grid(larger, data, effort, runner)
+    return fits
+
+
+def _judge(fits: Fits, robust: bool, effort: Effort, runner: Runner) -> Fits:
+    """The fits themselves if their noise is plain, and otherwise those to evened data."""
+    table = fits.table
+    pick, roomy = CRITERIA["noise"](table), np.flatnonzero(table.parameters <= table.n_observed / 4)
+    with serial_blas():
+        if (
+            pick is None
+            or not roomy.size
+            or (not robust and is_plain(fits.data, fits.solutions[pick]))
+        ):
+            return fits
+        data = evened(fits.grid.models[roomy[-1]], fits.data)
+    return _fit_grid(
+        fits.grid, data, effort._replace(n_starts=1, tol=max(effort.tol, ROUGH)), runner
+    )
+
+
+def _automatic(fits: Fits, judge: Fits) -> tuple[int, str]:
+    """The pick of "auto", and its reason."""
+    table = judge.table
+    if is_pure_noise(table):
+        return 0, _NO_STRUCTURE
+    if (pick := CRITERIA["noise"](table)) is not None:
+        even = "" if judge is fits else ", once its unequal size and correlation were evened out"
+        ranks = table.candidates
+        edge = np.flatnonzero((ranks[pick] == ranks.max(0)) & (ranks[pick] < table.shape))
+        if table.inside()[pick] and judge is fits:
+            return with_weak_components(
+                table, pick
+            ), f"These components stand above the noise{even}, and no others do."
+        with serial_blas():
+            white = is_white(judge.residuals(pick), list(range(len(table.shape))))
+        if white and table.inside()[pick]:
+            return with_weak_components(
+                table, pick
+            ), f"These components stand above the noise{even}, and no others do."
+        if white and edge.size:
+            return (
+                pick,
+                f"These ranks are on the edge of the grid, but only noise is left beyond them{even}.",
+            )
+    pick, elbow = without_floor(fits.table)
+    which = (
+        "the elbow of the convex hull, which keeps" if elbow else "the smallest model that keeps"
+    )
+    return (
+        pick,
+        f"The noise has no floor within the grid, so this is {which} 90% of what a rich model explains.",
+    )
+
+
+def _held_out_errors(
+    grid: Grid, source: Source, data: Observed, effort: Effort, fold: int
+) -> list[float]:
+    """One fold's error for every model. Its chain of warm starts never sees the held-out cells."""
+    held, errors = hold_out(source, data, fold, effort.seed), []
+    effort, ranks = (
+        effort._replace(tol=max(effort.tol, _CV_TOL)),
+        np.array([m.ranks for m in grid.models]),
+    )
+    training, solutions, sse = held.training.checked(), [], np.full(len(ranks), math.inf)
+    with serial_blas():
+        for index, model in enumerate(grid.models):
+            inner = np.argmin(np.where((ranks <= ranks[index]).all(1), sse, math.inf))
+            start = solutions[inner] if index else None
+            fitted, solution = least_squares(
+                model, training, effort._replace(n_starts=1) if index else effort, start
+            )
+            solutions.append(solution)
+            sse[index] = solution.sse
+            errors.append(
+                held.error(with_unobserved_means(fitted, solution.factors).preprocessing, solution)
+            )
+    return errors
+
+
+def _final_fit(fits: Fits, pick: int, source: Source, robust: bool, effort: Effort) -> Any:
+    data, solution = fits.data, fits.solutions[pick]
+    model = fits.grid.final(pick, data.labels.shape)
+    found = Estimate(source, data, solution)
+    ranks = tuple(None if factor is None else factor.shape[1] for factor in solution.factors)
+    with serial_blas():
+        if robust:
+            found = estimate(model, source, data, True, effort)
+        elif biased_modes(data) or model.unreduced or ranks != model.ranks:
+            found = estimate(model, source, data, False, effort._replace(n_starts=1), solution)
+        return dense_result(model, source, found)
+
+
+def choose_ranks(
+    grid: Grid, source: Source, criterion: str, robust: Any, effort: Effort, runner: Runner
+) -> RankSelection:
+    """Fit a grid of models, and choose one."""
+    checks.choice(criterion, "criterion", [*CRITERIA, "cv"])
+    robust, data = checks.flag(robust, "robust"), source.checked()
+    require_enough_cells(grid.models[0], data)
+    data.warn_of_faults()
+    fits = _fit_growing(grid, data, effort, runner)
+    judge = _judge(fits, robust, effort, runner)
+    table, cv_errors = (judge if robust else fits).table, None
+    picks = {name: rule(table) for name, rule in CRITERIA.items()}
+    picks["auto"], reason = _automatic(fits, judge)
+    if criterion == "cv":
+        held = (
+            (Source(judge.data.with_nan(), data.labels), judge.data) if robust else (source, data)
+        )
+        tasks = [(fits.grid, *held, effort, fold) for fold in range(N_FOLDS)]
+        cv_errors = np.array(runner.map(_held_out_errors, tasks, "fold"))
+        picks["cv"] = simplest_within_error(cv_errors, table.parameters)
+    if (pick := picks[criterion]) is None:
+        raise no_answer(criterion)
+    if criterion != "auto":
+        edge = "" if table.inside()[pick] else ", on the edge of the grid, so try a larger one"
+        reason = f"The criterion {criterion!r} picked these ranks{edge}."
+    elif reason == _NO_STRUCTURE:
+        warn(reason)
+    fits = fits._replace(solutions=fits.grid.polished(data, fits.solutions, {pick}, effort))
+    if unconverged := sum(not solution.converged for solution in fits.solutions):
+        warn(
+            f"{unconverged} of {len(table.sse)} models did not converge in "
+            f"max_iter={effort.max_iter} sweeps. Raise max_iter or tol.",
+            ConvergenceWarning,
+        )
+    ranks = {name: None if k is None else table.ranks(k) for name, k in picks.items()}
+    fit, sse = (
+        _final_fit(fits, pick, source, robust, effort),
+        np.array([s.sse for s in fits.solutions]),
+    )
+    return RankSelection(
+        fit, criterion, table.candidates, sse, ranks, cv_errors, not unconverged, reason
+    )

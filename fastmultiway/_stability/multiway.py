@@ -1,0 +1,231 @@
+"""The stability of any sparse multiway model. Each resample runs the full fit's own estimator."""
+
+import math
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from .._algebra.subspaces import Effort
+from .._algebra.tensors import pad_rows
+from .._algebra.workspace import Factors, Solution
+from .._data import checks
+from .._data.checks import Array
+from .._data.labels import Labels
+from .._data.observed import NO_WEIGHT, RowWeights, Source
+from .._model.noise import Roles
+from .._model.penalties import Penalties
+from .._model.protocol import Model
+from .._model.screening import cells_to_test, judge, screen
+from .._model.sparse import (
+    Rows,
+    Screens,
+    SparseProblem,
+    Tuning,
+    fit_block,
+    passing,
+    pose,
+    select,
+    tune,
+)
+from .._model.sparse_result import Outcome, solve, trouble_with, warn_of_losses
+from .._runtime.tasks import Runner, checkpoint
+from .._runtime.threads import serial_blas
+from .driver import DEGENERATE, UNCONVERGED, Draws, check_size, resample
+from .metrics import read_threshold
+from .multiway_result import MultiwayStability
+from .rebuilding import Rebuilder
+from .schemes import REBUILDING, Design, read_scheme
+
+_RESAMPLE_TOL = 1e-8  # Loadings to better than 1e-3, far inside the Monte Carlo error.
+
+Kind = TypeVar("Kind", bound=MultiwayStability)
+
+
+class Resampling(NamedTuple):
+    """The checked options of a stability run."""
+
+    design: Design
+    count: int
+    mode: int
+    threshold: float
+    retune: bool
+    rng: "np.random.Generator"
+
+    @classmethod
+    def read(
+        cls,
+        labels: Labels,
+        n_resamples: Any = 100,
+        resampling: Any = "bootstrap",
+        mode: Any = 0,
+        threshold: Any = 0.8,
+        strata: Any = None,
+        groups: Any = None,
+        retune: Any = False,
+        rng: Any = None,
+    ) -> "Resampling":
+        (scheme, count), mode = read_scheme(resampling, n_resamples), labels.mode(mode)
+        design = Design.read(scheme, labels.only(mode), strata, groups)
+        retune = checks.flag(retune, "retune")
+        return cls(design, count, mode, read_threshold(threshold), retune, checks.generator(rng))
+
+
+class _Job(NamedTuple):
+    """Fits resamples. Each starts from the full data's dense fit, and never from its sparse one,
+    whose rotation and support it would inherit."""
+
+    model: Model
+    source: Source  # With the full fit's robust weights, if it had any.
+    tested: Source  # Without them.
+    penalties: Penalties
+    effort: Effort
+    screens: Screens
+    near: Solution
+    tuning: Tuning | None  # With a scale for every row; or None to retune.
+    noise_sd: float
+    mode: int
+    rebuilder: Rebuilder | None
+    reference: Factors
+
+    def _rows(self, weights: RowWeights | None, values: Array | None) -> Rows:
+        """The rows that pass the test, under these weights or on these new values."""
+        rate, cells, passed = self.penalties.false_discovery, None, []
+        if values is not None and any(self.screens):
+            cells = cells_to_test(self.tested._replace(values=values).observe())
+        for full in self.screens:
+            tester = full and (full.tester if cells is None else full.tester.on(cells))
+            if full is None or tester is None:
+                passed.append(None)
+            elif self.tuning is None:
+                passed.append(screen(tester, rate, weights).verdict.passed)
+            else:
+                passed.append(judge(tester, full.members, rate, weights).passed)
+        return passing(passed)
+
+    def _fit(self, drawn: Array, seed: int) -> tuple[Factors, bool] | None:
+        """A resample's factors and whether they converged, or None if its model is empty."""
+        if self.rebuilder is None:
+            # A mean weight of 1 keeps thresholds on their scale when half the rows are drawn.
+            weights = RowWeights(self.mode, np.maximum(drawn / drawn.mean(), NO_WEIGHT))
+            source, rows = self.source.resampled(weights), self._rows(weights, None)
+        else:
+            source = self.source._replace(values=self.rebuilder.draw(seed))
+            rows = self._rows(None, source.values)
+        block = fit_block(
+            self.model, source, rows, self.penalties.penalised, self.effort, self.near
+        )
+        if block is None:
+            return None
+        if self.tuning is None:
+            tuning = tune(block, self.penalties, self.screens, self.noise_sd)
+        else:
+            pairs = zip(self.tuning.scales, rows, strict=True)
+            tuning = self.tuning._replace(
+                scales=tuple(s if s is None or r is None else s[r] for s, r in pairs)
+            )
+        solution = select(block, self.penalties, tuning, self.effort, whole=False).solution
+        factors = pad_rows(solution.factors, rows, source.labels.shape)
+        return factors, solution.converged and block.dense.converged
+
+    def __call__(self, weights: Array, seeds: Array) -> Draws:
+        count, shape = len(seeds), self.source.labels.shape
+        loadings = np.zeros((count, sum(f.size for f in self.reference if f is not None)))
+        supports, flags = np.zeros((count, sum(shape)), bool), np.full(count, DEGENERATE)
+        by_mode = _split(loadings, _shapes(self.reference)), _split(supports, [(n,) for n in shape])
+        with serial_blas():
+            for index, seed in enumerate(seeds.tolist()):
+                checkpoint()
+                if (found := self._fit(weights[index], seed)) is None:
+                    continue
+                (factors, converged), lost = found, False
+                aligned = self.model.align(factors, self.reference)
+                for own, matched, kept, support in zip(factors, aligned, *by_mode, strict=True):
+                    support[index] = own is None or own.any(1)
+                    if matched is not None:
+                        kept[index], lost = matched, lost or not matched.any(0).all()
+                flags[index] = UNCONVERGED * (not converged) + DEGENERATE * lost
+        return Draws(loadings, supports, flags)
+
+
+def _shapes(factors: Factors) -> list[tuple[int, ...] | None]:
+    return [None if factor is None else factor.shape for factor in factors]
+
+
+def _split(cells: Array, shapes: list[tuple[int, ...] | None]) -> tuple[Any, ...]:
+    """Views of each mode's part of rows that hold them end to end."""
+    ends = np.cumsum([math.prod(shape or (0,)) for shape in shapes])
+    parts = zip(np.split(cells, ends[:-1], axis=1), shapes, strict=True)
+    return tuple(shape and part.reshape(len(cells), *shape) for part, shape in parts)
+
+
+def _rebuilder(problem: SparseProblem, plan: Resampling) -> Rebuilder:
+    """From the dense fit to all the rows, so that a row without signal keeps what noise gave it."""
+    source, found = problem.source, problem.found
+    signal = found.data.preprocessing.undo(found.solution.cells())
+    inflation = math.sqrt(found.data.n_observed / problem.model.freedom(found.data))
+    choices = (*source.scale, *np.flatnonzero(problem.penalties.penalised).tolist(), 0, 1)
+    roles = Roles(plan.mode, next(mode for mode in choices if mode != plan.mode))
+    residuals = (source.values - signal) * inflation
+    return Rebuilder.from_residuals(plan.design, roles, signal, residuals, found.data.all_weights)
+
+
+def _held_tuning(problem: SparseProblem, outcome: Outcome) -> Tuning:
+    """The full fit's thresholds. A row that it left out is all noise, so its own SD sets one."""
+    assert outcome.block is not None and outcome.tuning is not None
+    scales = list(outcome.tuning.scales)
+    for mode, (own, rows, full) in enumerate(
+        zip(scales, outcome.block.rows, problem.screens, strict=True)
+    ):
+        if own is not None and rows is not None and full is not None:
+            rule, spread = outcome.tuning.rules[mode], np.sqrt(full.tester.rows.variances)
+            scales[mode] = whole = np.where(spread > 0.0, spread / rule.typical, 1.0)
+            whole[rows] = own
+    return outcome.tuning._replace(scales=tuple(scales))
+
+
+def _draws(problem: SparseProblem, outcome: Outcome, plan: Resampling, runner: Runner) -> Draws:
+    block, shape = outcome.block, problem.source.labels.shape
+    if block is None:  # Decided once, on the full data.
+        nothing = np.zeros((plan.count, sum(shape)), bool)
+        return Draws(np.zeros((plan.count, 0)), nothing, np.zeros(plan.count, np.int64))
+    job = _Job(
+        block.model, problem.found.source, problem.source, problem.penalties,
+        problem.effort._replace(n_starts=1, tol=max(problem.effort.tol, _RESAMPLE_TOL)),
+        problem.screens, block.padded(shape), None if plan.retune else _held_tuning(problem, outcome),
+        problem.noise_sd, plan.mode,
+        _rebuilder(problem, plan) if plan.design.scheme in REBUILDING else None, outcome.fit.reduced,
+    )  # fmt: skip
+    cost = 30.0 * math.prod(shape) * max(outcome.fit.ranks) + 1e6
+    return resample(job, [plan.design], plan.count, cost, plan.rng, runner)
+
+
+def find_stability(
+    kind: type[Kind],
+    model: Model,
+    values: Array,
+    labels: Labels,
+    plan: Resampling,
+    runner: Runner,
+    **options: Any,
+) -> Kind:
+    """Fit and resample a model. ``options`` are those of `pose`."""
+    sizes = (
+        n * (1 if m in model.unreduced else model.ranks[m]) for m, n in enumerate(labels.shape)
+    )
+    check_size(plan.count, sum(sizes))
+    if len(model.unreduced) == len(labels.shape):
+        raise ValueError("Every mode is unreduced, so there is no model to resample. Lower a rank.")
+    problem, scheme = (
+        pose(model, values, labels, workers=runner.workers, **options),
+        plan.design.scheme,
+    )
+    if scheme in REBUILDING and math.isnan(problem.noise_sd):
+        raise ValueError(f"These ranks leave no residual for resampling={scheme!r}. Lower them.")
+    outcome = solve(problem, runner.workers)
+    draws = _draws(problem, outcome, plan, runner)
+    loadings = _split(draws.loadings, _shapes(outcome.fit.reduced))
+    supports = _split(draws.supports, [(size,) for size in labels.shape])
+    result = kind(scheme, plan.threshold, draws.flags, outcome.fit, plan.mode, loadings, supports)
+    warn_of_losses(problem, outcome)
+    result._warn_of_trouble(trouble_with(outcome, problem.effort.max_iter))
+    return result
