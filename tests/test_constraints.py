@@ -6,13 +6,11 @@ from scipy.optimize import isotonic_regression, nnls
 from sklearn.linear_model import ElasticNet
 
 from fastmultiway._kernels.constraints import (
-    FREE,
-    NONNEGATIVE,
-    Penalty,
     fit_unimodal,
-    shrink_columns,
 )
 from fastmultiway._kernels.rows import RowProblems, solve_nonnegative_rows
+from fastmultiway._kernels.selection import RULE, select_loadings
+from fastmultiway._model.protocol import ModePenalty
 
 from .support import close, normal
 
@@ -51,20 +49,13 @@ def test_unimodal_fit_is_the_best_over_every_peak(floor, seed):
     close(found, min((np.maximum(f, floor) for f in fits), key=lambda f: w @ (y - f) ** 2))
 
 
-@pytest.mark.parametrize("constraint", [FREE, NONNEGATIVE])
-def test_no_concavity_is_the_elastic_net(constraint):
-    design, targets, found = normal(1, 20, 4), normal(30, 20, seed=1), np.zeros((30, 4))
-    penalty = Penalty(np.full(30, 2.0), False, 0.0, 1.0, 0)
-    for _ in range(200):
-        shrink_columns(problems_of(design, targets), penalty, constraint, found)
+@pytest.mark.parametrize("nonnegative", [False, True])
+def test_the_rule_for_zeros_is_the_elastic_net(nonnegative):
+    design, targets, found = normal(20, 4), 3.0 * normal(30, 20, seed=1), np.zeros((30, 4))
+    design /= np.linalg.norm(design, axis=0)
+    rule = np.array([ModePenalty(2.0, l2=1.0).rule(nonnegative)], RULE)[0]
+    select_loadings(design.T @ design, targets @ design, np.empty(0), rule, np.full(4, 2.0), found)
     peer = ElasticNet(
-        alpha=3 / 20, l1_ratio=2 / 3, fit_intercept=False, tol=1e-13, positive=bool(constraint)
+        alpha=3 / 20, l1_ratio=2 / 3, fit_intercept=False, tol=1e-13, positive=nonnegative
     )
-    close(found, peer.fit(design[0], targets.T).coef_, 1e-8)
-
-
-def test_concave_penalty_releases_large_loadings():
-    found, targets = np.zeros((4, 1)), np.array([[0.9], [2.0], [-2.5], [4.0]])
-    problems = problems_of(np.full((1, 1, 1), 2.0), targets)
-    shrink_columns(problems, Penalty(np.ones(4), True, 1 / 3, 0.0, 0), FREE, found)
-    close(2.0 * found[:, 0], [0.0, 1.5, -2.25, 4.0])
+    close(found, peer.fit(design, targets.T).coef_, 1e-8)

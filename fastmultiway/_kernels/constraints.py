@@ -1,10 +1,9 @@
-"""What a mode's loadings may be: non-negative, unimodal or sparse.
+"""What a mode's loadings may be: non-negative, unimodal or fixed.
 
 Each applies to the `RowProblems` of a mode, so any model can choose them mode by mode.
 """
 
 import math
-from typing import NamedTuple
 
 from .._compiler.arrays import (
     ConstMatrix,
@@ -14,8 +13,7 @@ from .._compiler.arrays import (
     new_integers,
     new_vector,
 )
-from .._compiler.decorators import inline, kernel, routine
-from .linalg import cutoff
+from .._compiler.decorators import kernel, routine
 from .rows import RowProblems, gram_cell, solve_nonnegative_rows, solve_rows
 
 # Flags, which add up to a mode's constraint.
@@ -23,16 +21,6 @@ FREE, NONNEGATIVE, UNIMODAL, FIXED = 0, 1, 2, 4
 
 _UNIMODAL_PASSES = 3  # The other modes move next, so solving one exactly would be wasted.
 _LEAST_WEIGHT = 1e-12  # Of the largest. It lets a row with no data follow its neighbours.
-
-
-class Penalty(NamedTuple):
-    """The minimax concave penalty, of which the elastic net is the case with no concavity."""
-
-    thresholds: Vector  # (I,) A loading whose pull is below its row's threshold is zero.
-    standardized: bool  # Whether pulls are first divided by the root of their curvature.
-    concavity: float  # 1/γ. Loadings beyond γ thresholds are not shrunk.
-    l2: float
-    n_nonzero: int  # If positive, each column's threshold is the one that keeps this many.
 
 
 @routine
@@ -46,34 +34,6 @@ def _column_problem(
             if s != r:
                 pull -= gram_cell(problems, i, r, s) * loadings[i, s]
         pulls[i], curvatures[i] = pull, gram_cell(problems, i, r, r)
-
-
-@inline
-def _shrunk(pull: float, threshold: float, concavity: float) -> float:
-    """Zero up to the threshold, the pull itself beyond γ thresholds, and a line between."""
-    size = abs(pull)
-    return math.copysign(min(size, max(size - threshold, 0.0) / (1.0 - concavity)), pull)
-
-
-@kernel
-def shrink_columns(problems: RowProblems, penalty: Penalty, constraint: int, out: Matrix) -> None:
-    """One pass of penalised coordinate descent over the columns of ``out``, of shape (I, R)."""
-    rows, rank = out.shape
-    pulls, curvatures = new_vector(rows), new_vector(rows)
-    for r in range(rank):
-        _column_problem(problems, out, r, pulls, curvatures)
-        for i in range(rows):
-            if not curvatures[i] > 0.0 or (constraint & NONNEGATIVE and pulls[i] < 0.0):
-                pulls[i] = 0.0
-            elif penalty.standardized:
-                pulls[i] /= math.sqrt(curvatures[i])
-        shared = cutoff(pulls, penalty.n_nonzero) if penalty.n_nonzero > 0 else 0.0
-        for i in range(rows):
-            value = _shrunk(pulls[i], max(shared, penalty.thresholds[i]), penalty.concavity)
-            if value != 0.0:
-                unit = math.sqrt(curvatures[i]) if penalty.standardized else 1.0
-                value *= unit / (curvatures[i] + penalty.l2)
-            out[i, r] = value
 
 
 @routine

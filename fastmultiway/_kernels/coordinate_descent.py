@@ -50,6 +50,11 @@ def _pulls(gram: ConstMatrix, rhs: ConstMatrix, b: Matrix, j: int, at: int, to: 
 
 
 @inline
+def _at_least(pull: Any, floor: float) -> Any:
+    return choose(pull, splat(floor), splat(floor), pull)
+
+
+@inline
 def _shrunk(pull: Any, old: Any, threshold: float, inverse: float, slope: float, hold: bool) -> Any:
     """The minima along a coordinate. With ``hold``, what was zero stays zero."""
     zero, new = splat(0.0), firm_threshold(pull, splat(threshold), splat(slope)) * splat(inverse)
@@ -57,11 +62,13 @@ def _shrunk(pull: Any, old: Any, threshold: float, inverse: float, slope: float,
 
 
 @routine
-def _threshold_keeping(gram: ConstMatrix, rhs: ConstMatrix, b: Matrix, j: int, count: int) -> float:
+def _threshold_keeping(
+    gram: ConstMatrix, rhs: ConstMatrix, b: Matrix, j: int, count: int, floor: float
+) -> float:
     """The threshold at which ``count`` problems use coordinate j."""
     pulls = new_matrix(1, b.shape[1])
     for at in range(0, b.shape[1], LANES):
-        store(pulls, 0, at, _pulls(gram, rhs, b, j, at, at)[0])
+        store(pulls, 0, at, _at_least(_pulls(gram, rhs, b, j, at, at)[0], floor))
     return cutoff(flat(pulls), count)
 
 
@@ -76,6 +83,7 @@ def descend(
     count: int,
     tolerance: float,
     max_passes: int,
+    nonnegative: bool,
 ) -> bool:
     """Improve ``coefficients`` (p, n) in place. Each column of it and of ``rhs`` is one problem.
 
@@ -87,19 +95,20 @@ def descend(
     """
     size, problems = coefficients.shape
     hold, slope = count == HOLD_ZEROS, 1.0 / (1.0 - concavity)
+    floor = 0.0 if nonnegative else -math.inf
     for _ in range(max_passes):
         moved = splat(0.0)
         for j in range(size):
             if count > 0:
-                thresholds[j] = _threshold_keeping(gram, rhs, coefficients, j, count)
+                thresholds[j] = _threshold_keeping(gram, rhs, coefficients, j, count, floor)
             curvature, threshold = gram[j, j] + l2, thresholds[j]
             inverse = 1.0 / curvature if curvature > 0.0 else 0.0
             for at in range(0, problems, 2 * LANES):
                 to = min(at + LANES, problems - LANES)
                 a, b = load(coefficients, j, at), load(coefficients, j, to)
                 pull_a, pull_b = _pulls(gram, rhs, coefficients, j, at, to)
-                new_a = _shrunk(pull_a, a, threshold, inverse, slope, hold)
-                new_b = _shrunk(pull_b, b, threshold, inverse, slope, hold)
+                new_a = _shrunk(_at_least(pull_a, floor), a, threshold, inverse, slope, hold)
+                new_b = _shrunk(_at_least(pull_b, floor), b, threshold, inverse, slope, hold)
                 store(coefficients, j, at, new_a)
                 store(coefficients, j, to, new_b)
                 moved += splat(curvature) * ((new_a - a) * (new_a - a) + (new_b - b) * (new_b - b))

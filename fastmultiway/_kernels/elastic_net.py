@@ -147,7 +147,9 @@ def _solve_together(
     tolerance = 10.0 * _TOLERANCE * math.sqrt(reach)
     problems, b, thresholds = as_problems(rhs), as_problems(out), new_vector(len(gram))
     fill(thresholds, threshold)
-    solved = descend(gram, problems, b, thresholds, l2, 0.0, 0, tolerance, _MAX_PASSES_TOGETHER)
+    solved = descend(
+        gram, problems, b, thresholds, l2, 0.0, 0, tolerance, _MAX_PASSES_TOGETHER, False
+    )
     store_solutions(b, out)
     return solved and 1.0 / _SQUARABLE < tolerance < _SQUARABLE
 

@@ -37,6 +37,7 @@ RULE = np.dtype(
         ("concavity", np.float64),  # 1/γ, or 0 for the elastic net.
         ("count", np.int64),  # Rows to keep, in place of a threshold; 0; or `HOLD_ZEROS`.
         ("keeps_rows", np.int64),  # Whether a row that would vanish keeps its best loading.
+        ("nonnegative", np.int64),
     ]
 )
 Rule = Annotated[Any, from_dtype(RULE)]
@@ -93,19 +94,32 @@ def select_loadings(
         return
     problems, found = as_problems(in_own_units(rhs, scales)), as_problems(in_own_units(out, scales))
     tolerance = _TOLERANCE * math.sqrt(squares(problems))
+    positive = rule.nonnegative != 0
     if rule.concavity > 0.0:
         fill(flat(found), 0.0)
         for concavity in CONCAVITIES[:-1]:
             descend(
-                gram, problems, found, thresholds, rule.l2, concavity, 0, tolerance, _MAX_PASSES
+                gram,
+                problems,
+                found,
+                thresholds,
+                rule.l2,
+                concavity,
+                0,
+                tolerance,
+                _MAX_PASSES,
+                positive,
             )
     l2, concavity, count = rule.l2, rule.concavity, rule.count
-    descend(gram, problems, found, thresholds, l2, concavity, count, tolerance, _MAX_PASSES)
+    descend(
+        gram, problems, found, thresholds, l2, concavity, count, tolerance, _MAX_PASSES, positive
+    )
     store_solutions(found, out)
     for i in range(len(out)):
         scale(out[i], scale_of(scales, i))
         if rule.keeps_rows and dot(out[i], out[i]) == 0.0:
-            best = 0
+            best, pull = 0, 0.0
             for r in range(out.shape[1]):
-                best = r if abs(rhs[i, r]) > abs(rhs[i, best]) else best
-            out[i, best] = rhs[i, best] / (1.0 + rule.l2)
+                if (rhs[i, r] if positive else abs(rhs[i, r])) > abs(pull):
+                    best, pull = r, rhs[i, r]
+            out[i, best] = pull / (1.0 + rule.l2)

@@ -38,10 +38,10 @@ class ModePenalty(NamedTuple):
     whole_rows: bool = False
     keeps_rows: bool = False  # A row that would vanish keeps its best loading.
 
-    def rule(self) -> tuple[Any, ...]:
+    def rule(self, nonnegative: bool = False) -> tuple[Any, ...]:
         """As a `RULE` record."""
         concavity = CONCAVITIES[-1] * self.concave
-        return self.whole_rows, self.l2, concavity, self.count, self.keeps_rows
+        return self.whole_rows, self.l2, concavity, self.count, self.keeps_rows, nonnegative
 
 
 class SparseSolution(NamedTuple):
@@ -115,6 +115,10 @@ class Model:
     def nonnegative(self) -> tuple[int, ...]:
         """The modes whose loadings may not be negative."""
         return ()
+
+    def unconstrained(self) -> Self:
+        """The model for data whose rows have been mixed or recentred, where no constraint holds."""
+        return self
 
     def align(self, factors: Factors, reference: Factors) -> Factors:
         """Unit-length columns, in the order and sign of a reference. Absent ones are zero."""

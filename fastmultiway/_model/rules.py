@@ -34,6 +34,7 @@ class RowRule(Record):
     holds_zeros: bool
     concave: bool = False
     keeps_rows: bool = False
+    nonnegative: bool = False
 
     def solve(
         self, cells: Array, mode: int, weights: Array, scales: Array, start: Array | None
@@ -44,7 +45,7 @@ class RowRule(Record):
         rhs = rows_along(cells, mode) @ weighted.T
         found = np.zeros(rhs.shape) if start is None else np.array(start)
         terms = CONCAVITIES[-1] * self.concave, HOLD_ZEROS * self.holds_zeros, self.keeps_rows
-        rule = np.array([(self.whole_rows, self.l2, *terms)], RULE)[0]
+        rule = np.array([(self.whole_rows, self.l2, *terms, self.nonnegative)], RULE)[0]
         select_loadings(profiles @ weighted.T, rhs, scales, rule, np.array(self.thresholds), found)
         sizes = np.linalg.norm(found, axis=1, keepdims=True) if self.whole_rows else np.abs(found)
         return np.where(sizes < self.floors, 0.0, found)

@@ -25,6 +25,7 @@ class GapRule(Record):
 
     prior: float  # Times a row's missing share, it is the ridge on its loadings.
     unshrink: Array | None = None  # From the ridge's solutions to the orthonormal factor.
+    ridge: Array | None = None  # In place of the prior, each component's ridge on every row.
 
 
 def profiles_of(core: Array, factors: Factors, mode: int) -> Array:
@@ -82,7 +83,10 @@ class Regression(NamedTuple):
         priors = (
             self.rule.prior * self._missing_shares(weights) if self.rule else np.zeros(len(own))
         )
-        problems = RowProblems(_grams(profiles, own), rhs, priors, np.square(inverse))
+        diagonal = np.square(inverse)
+        if self.rule and self.rule.ridge is not None:
+            priors, diagonal = np.ones(len(own)), diagonal * self.rule.ridge
+        problems = RowProblems(_grams(profiles, own), rhs, priors, diagonal)
         scores = np.zeros(rhs.shape)
         (solve_nonnegative_rows if self.nonnegative else solve_rows)(problems, scores[:0], scores)
         scores *= inverse

@@ -37,12 +37,22 @@ from .result import RankSelection
 _CV_TOL = 1e-5
 _MAX_GROWTH = 3
 _FLOORS = 1e-26, 1e-14  # Of the total. Below these, SSEs without and with weights are rounding.
-_NO_STRUCTURE = "The data hold no structure stronger than noise, so the smallest model was taken."
+NO_STRUCTURE = "The data hold no structure stronger than noise, so the smallest model was taken."
 
 
-def _fit_one(model: Model, data: Observed, effort: Effort) -> Solution:
+def fit_one(
+    model: Model, data: Observed, effort: Effort, start: Solution | None = None
+) -> Solution:
     with serial_blas():
-        return model.fit(data, effort)
+        return model.fit(data, effort, start)
+
+
+class Choice(NamedTuple):
+    """The pick of "auto"."""
+
+    pick: int
+    reason: str
+    evidence: dict[str, Array]  # More fields for the result, with a value for each model.
 
 
 @dataclass(frozen=True)
@@ -52,7 +62,7 @@ class Grid:
     models: tuple[Model, ...]
 
     def fit(self, data: Observed, effort: Effort, runner: Runner) -> list[Solution]:
-        return runner.map(_fit_one, [(model, data, effort) for model in self.models], "model")
+        return runner.map(fit_one, [(model, data, effort) for model in self.models], "model")
 
     def grown(
         self, ranks: Sequence[int], clear: Sequence[bool], shape: Sequence[int]
@@ -69,6 +79,15 @@ class Grid:
     def final(self, index: int, shape: Sequence[int]) -> Model:
         """A model in the form in which users fit it."""
         return self.models[index]
+
+    def automatic(
+        self, fits: "Fits", judge: "Fits", source: Source, effort: Effort, runner: Runner
+    ) -> Choice:
+        """``judge`` holds the fits to data whose noise was evened out, if it had to be."""
+        return Choice(*_automatic(fits, judge), {})
+
+    def result(self, *fields: Any, **evidence: Array) -> RankSelection:
+        return RankSelection(*fields)
 
 
 class Fits(NamedTuple):
@@ -152,9 +171,13 @@ def _judge(fits: Fits, robust: bool, effort: Effort, runner: Runner) -> Fits:
             or (not robust and is_plain(fits.data, fits.solutions[pick]))
         ):
             return fits
-        data = evened(fits.grid.models[roomy[-1]], fits.data)
+        models = tuple(model.unconstrained() for model in fits.grid.models)
+        data = evened(models[roomy[-1]], fits.data)
     return _fit_grid(
-        fits.grid, data, effort._replace(n_starts=1, tol=max(effort.tol, ROUGH)), runner
+        dataclasses.replace(fits.grid, models=models),
+        data,
+        effort._replace(n_starts=1, tol=max(effort.tol, ROUGH)),
+        runner,
     )
 
 
@@ -162,7 +185,7 @@ def _automatic(fits: Fits, judge: Fits) -> tuple[int, str]:
     """The pick of "auto", and its reason."""
     table = judge.table
     if is_pure_noise(table):
-        return 0, _NO_STRUCTURE
+        return 0, NO_STRUCTURE
     if (pick := CRITERIA["noise"](table)) is not None:
         even = "" if judge is fits else ", once its unequal size and correlation were evened out"
         ranks = table.candidates
@@ -242,7 +265,7 @@ def choose_ranks(
     judge = _judge(fits, robust, effort, runner)
     table, cv_errors = (judge if robust else fits).table, None
     picks = {name: rule(table) for name, rule in CRITERIA.items()}
-    picks["auto"], reason = _automatic(fits, judge)
+    picks["auto"], reason, evidence = fits.grid.automatic(fits, judge, source, effort, runner)
     if criterion == "cv":
         held = (
             (Source(judge.data.with_nan(), data.labels), judge.data) if robust else (source, data)
@@ -255,7 +278,7 @@ def choose_ranks(
     if criterion != "auto":
         edge = "" if table.inside()[pick] else ", on the edge of the grid, so try a larger one"
         reason = f"The criterion {criterion!r} picked these ranks{edge}."
-    elif reason == _NO_STRUCTURE:
+    elif reason == NO_STRUCTURE:
         warn(reason)
     fits = fits._replace(solutions=fits.grid.polished(data, fits.solutions, {pick}, effort))
     if unconverged := sum(not solution.converged for solution in fits.solutions):
@@ -269,6 +292,6 @@ def choose_ranks(
         _final_fit(fits, pick, source, robust, effort),
         np.array([s.sse for s in fits.solutions]),
     )
-    return RankSelection(
-        fit, criterion, table.candidates, sse, ranks, cv_errors, not unconverged, reason
+    return fits.grid.result(
+        fit, criterion, table.candidates, sse, ranks, cv_errors, not unconverged, reason, **evidence
     )

@@ -152,7 +152,16 @@ def _alternate(
         matmul_into(h, rows.y_columns, rhs)
         enough = _DESCENT_SHARE * move * reach
         descend(
-            gram, rhs, a_columns, thresholds, rule.l2, rule.concavity, rule.count, enough, _PASSES
+            gram,
+            rhs,
+            a_columns,
+            thresholds,
+            rule.l2,
+            rule.concavity,
+            rule.count,
+            enough,
+            _PASSES,
+            False,
         )
         for r in range(rank):
             for at in range(0, rhs.shape[1], LANES):
@@ -175,7 +184,9 @@ def _solve_rows(
     _row_products(h, h, gram)
     rhs = new_matrix(len(h), found.shape[1])
     matmul_into(h, y_columns, rhs)
-    descend(gram, rhs, found, thresholds, rule.l2, rule.concavity, rule.count, tolerance, _PASSES)
+    descend(
+        gram, rhs, found, thresholds, rule.l2, rule.concavity, rule.count, tolerance, _PASSES, False
+    )
     store_solutions(found, a)
 
 
