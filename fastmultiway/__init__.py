@@ -5,6 +5,12 @@ from typing import Any
 
 from ._data.notices import ConvergenceWarning, DegeneracyWarning
 from ._data.storage import load
+from ._models.cp.dense import cp
+from ._models.cp.fit import CPFit, SparseCPFit
+from ._models.cp.rank_result import CPRankSelection
+from ._models.cp.selection import select_cp_rank
+from ._models.cp.sparse import sparse_cp
+from ._models.cp.stability import CPStability, cp_stability
 from ._models.parafac2.dense import parafac2
 from ._models.parafac2.fit import Parafac2Fit
 from ._models.statis.dense import statis, statis_dual
@@ -25,12 +31,14 @@ from ._runtime.warmup import precompile
 from ._selection.criteria import pick_ranks
 from ._selection.result import RankSelection
 from ._stability.bounds import false_selection_bound
+from ._stability.halves import SplitHalf
 from ._stability.jaccard import pairwise_jaccard
 from ._stability.metrics import SupportStability, support_stability
 from .anova import multiway_anova
 from .association import associate
 from .compositions import clr
 from .frames import from_long, from_tables
+from .halves import split_half
 from .products import fold, mode_product, multi_mode_product, unfold
 from .regression import elastic_net
 from .scoring import SupportScores, congruence, subspace_distance, support_scores
@@ -47,15 +55,20 @@ from .simulation import (
 __version__ = "0.1.0"
 
 __all__ = [
+    "CPFit",
+    "CPRankSelection",
     "CPSimulation",
+    "CPStability",
     "ConvergenceWarning",
     "DegeneracyWarning",
     "Parafac2Fit",
     "RankSelection",
+    "SparseCPFit",
     "SparseStatisFit",
     "SparseStatisPath",
     "SparseTuckerFit",
     "SparseTuckerPath",
+    "SplitHalf",
     "StatisFit",
     "StatisStability",
     "SupportScores",
@@ -67,6 +80,8 @@ __all__ = [
     "associate",
     "clr",
     "congruence",
+    "cp",
+    "cp_stability",
     "elastic_net",
     "factor_match",
     "false_selection_bound",
@@ -83,14 +98,17 @@ __all__ = [
     "parafac2",
     "pick_ranks",
     "precompile",
+    "select_cp_rank",
     "select_ranks",
     "simulate_cp",
     "simulate_tables",
     "simulate_tucker",
+    "sparse_cp",
     "sparse_statis_dual",
     "sparse_statis_dual_path",
     "sparse_tucker",
     "sparse_tucker_path",
+    "split_half",
     "statis",
     "statis_dual",
     "statis_dual_stability",

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ._algebra.components import MAX_COMPONENTS, cells_of
+from ._algebra.components import MAX_COMPONENTS
 from ._algebra.ranks import read_ranks
 from ._algebra.tensors import contracted, expand
 from ._data import checks
@@ -263,7 +263,7 @@ def simulate_cp(
         factor[supports[-1]] = _columns_at(cosine, supports[-1].sum(), rank, random)
         factors.append((np.abs(factor) if nonnegative else factor) / np.linalg.norm(factor, axis=0))
     weights = np.full(rank, math.sqrt(math.prod(int(support.sum()) for support in supports)))
-    signal = cells_of([factors[0] * weights, *factors[1:]])
+    signal = expand(weights, factors)
     x = _noisy(signal, noise_sd, missing, random)
     return CPSimulation(x, signal, weights, tuple(factors), tuple(supports))
 

@@ -38,6 +38,13 @@ MAKERS = {
     "sparse_statis_dual": lambda: fm.sparse_statis_dual(TABLES, n_nonzero=2),
     "statis_path": lambda: fm.sparse_statis_dual_path(TABLES, n_penalties=4),
     "statis_stability": lambda: fm.statis_dual_stability(TABLES, n_nonzero=2, **RESAMPLES),
+    "cp": lambda: fm.cp(X, 2, center=0, scale=1, n_starts=2),
+    "sparse_cp": lambda: fm.sparse_cp(X, 2, n_nonzero={1: 3}, center=0, n_starts=2),
+    "cp_rank_selection": lambda: fm.select_cp_rank(X, 2, center=0, n_starts=1),
+    "cp_stability": lambda: fm.cp_stability(X, 1, center=0, n_starts=1, **RESAMPLES),
+    "split_half": lambda: fm.split_half(X, 1, n_splits=2, n_starts=1, rng=0),
+    "parafac2": lambda: fm.parafac2(TABLES, 1, center=True, n_starts=1),
+    "cp_simulation": lambda: fm.simulate_cp((5, 4, 3), 2, rng=0),
     "tucker_simulation": lambda: SIMULATION,
     "tables_simulation": lambda: SETS,
 }

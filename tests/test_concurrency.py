@@ -36,6 +36,9 @@ def spread_work(**where):
         fm.select_ranks(X, 2, criterion="cv", **where),
         fm.sparse_tucker_path(X, RANKS, criterion="cv", l1=[4.0, 6.0], **where),
         fm.sparse_statis_dual_path(TABLES, **where),
+        fm.cp_stability(X, 1, center=0, **options),
+        fm.select_cp_rank(X, 2, center=0, **where),
+        fm.split_half(X, 1, n_splits=3, rng=0, **where),
     ]
 
 
@@ -194,6 +197,11 @@ def test_ctrl_c_stops_long_calls():
             lambda: fm.tucker_stability(x, 4, n_resamples=50_000, resampling="residual"),
             lambda: fm.sparse_tucker_path(x, 4, n_penalties=10_000, criterion="cv"),
             lambda: fm.statis_dual_stability(noise, n_resamples=2000, retune=True, keep=0.9),
+            lambda: fm.cp(noise, 30, n_starts=100_000),
+            lambda: fm.cp_stability(x, 1, n_resamples=50_000, resampling="residual"),
+            lambda: fm.select_cp_rank(noise, 200),
+            lambda: fm.split_half(noise, 20, n_splits=10_000),
+            lambda: fm.parafac2(noise, 20, n_starts=100_000),
         ):
             threading.Timer(0.7, os.kill, (os.getpid(), signal.SIGINT)).start()
             try:
@@ -201,7 +209,7 @@ def test_ctrl_c_stops_long_calls():
             except KeyboardInterrupt:
                 print("Stopped", fm.tucker(x, 4).converged)
     """)
-    assert printed.count("Stopped True") == 5
+    assert printed.count("Stopped True") == 10
 
 
 @linux_only

@@ -17,6 +17,8 @@ RESAMPLED = {"n_resamples": 2, "rng": 0, "workers": 1}
 X = fm.simulate_tucker((12, 8, 4), RANKS, active=0.7, noise_sd=0.05, rng=0).x
 GAPPY = np.where(normal(*X.shape) > 1.4, np.nan, X)
 TABLES = [normal(9, 2, seed=h) @ normal(2, 7) + 0.2 * normal(9, 7, seed=5 + h) for h in range(3)]
+TRILINEAR = fm.simulate_cp((7, 6, 4), 2, nonnegative=True, noise_sd=0.05, rng=0).x
+VISIT = np.arange(4) == 0
 DESIGN = X[:, :, 0]
 
 
@@ -31,6 +33,13 @@ CASES = {
     "sparse_tucker, rows": lambda: cells(fm.sparse_tucker, X, RANKS, penalty="rows"),
     "tucker_stability": lambda: fm.tucker_stability(X, RANKS, center=0, **RESAMPLED).loadings[1],
     "parafac2": lambda: np.array(fm.parafac2(TABLES, 1, n_starts=1).reconstruct()),
+    "parafac2, gaps": lambda: np.array(
+        fm.parafac2(GAPPY, 1, nonnegative=True, n_starts=1).reconstruct()
+    ),
+    "cp": lambda: cells(fm.cp, TRILINEAR, 2),
+    "cp, constraints": lambda: cells(fm.cp, TRILINEAR, 2, nonnegative=True, unimodal=2),
+    "cp, visits": lambda: cells(fm.cp, TRILINEAR, 1, cell_weights=np.eye(7, 4)[:, None] + VISIT),
+    "sparse_cp": lambda: cells(fm.sparse_cp, TRILINEAR, 2, n_nonzero={1: 4}, nonnegative=True),
     "sparse_statis_dual": lambda: fm.sparse_statis_dual(TABLES, 2, n_nonzero=4).axes,
     "elastic_net": lambda: fm.elastic_net(DESIGN.T @ DESIGN, X[:, :, 1], l1=0.1, l2=0.1),
     "pairwise_jaccard": lambda: fm.pairwise_jaccard(normal(70, 130) > 0.5),

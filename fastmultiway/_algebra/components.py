@@ -1,4 +1,4 @@
-"""Models that are a sum of rank-one components: their cells, and how two of them match."""
+"""Models that are a sum of rank-one components: their unit columns, and how two of them match."""
 
 from collections.abc import Sequence
 
@@ -17,19 +17,6 @@ def unit_columns(factors: Sequence[Array]) -> tuple[Array, list[Array]]:
     weights = lengths.prod(0)
     lengths[:, weights == 0.0] = np.inf
     return weights, [factor / length for factor, length in zip(factors, lengths, strict=True)]
-
-
-def cells_of(factors: Sequence[Array], parallel: bool = False) -> Array:
-    """The model's cells, as a new array. The longest mode is multiplied in last."""
-    longest = max(range(len(factors)), key=lambda mode: len(factors[mode]))
-    rank, modes = factors[0].shape[1], len(factors)
-    outer = np.ones([rank if mode == longest else 1 for mode in range(modes)])
-    for mode, factor in enumerate(factors):
-        if mode != longest:
-            shape = [1] * modes
-            shape[mode], shape[longest] = len(factor), rank
-            outer = outer * (factor if mode < longest else factor.T).reshape(shape)
-    return contracted(np.ascontiguousarray(outer), factors[longest].T, longest, parallel)
 
 
 def match_components(first: Sequence[Array], second: Sequence[Array]) -> tuple[Array, Array]:

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..._algebra.components import cells_of, unit_columns
-from ..._algebra.tensors import contracted, project_on
+from ..._algebra.components import match_components, unit_columns
+from ..._algebra.tensors import contracted, expand, project_on
 from ..._data.checks import Array
+from ..._data.observed import Observed
 from ..._kernels.constraints import FIXED, FREE
 from ..._kernels.linalg import column_signs, pseudo_inverse
 
@@ -29,13 +30,12 @@ def least_congruence(grams: Array) -> float:
 
 
 def standard_form(
-    factors: Sequence[Array], constraints: Sequence[int], samples: int
+    weights: Array, units: Sequence[Array], constraints: Sequence[int], samples: int
 ) -> tuple[Array, list[Array]]:
-    """Falling weights and unit columns, with the largest loading of each column positive.
+    """Components by falling weight, with the largest loading of each column positive.
 
     Signs flip in pairs, so one mode takes what is left: the samples', unless it is constrained.
     """
-    weights, units = unit_columns(factors)
     order = np.argsort(-weights, kind="stable")
     units = [unit.take(order, 1) for unit in units]
     free = [mode for mode, constraint in enumerate(constraints) if constraint == FREE]
@@ -62,28 +62,29 @@ def toward_constraints(factors: Sequence[Array], constraints: Sequence[int]) -> 
     return factors
 
 
-def core_consistency(
-    values: Array,
-    cell_weights: Array | None,
-    weights: Array,
-    units: Sequence[Array],
-    parallel: bool,
-) -> float:
+def core_consistency(data: Observed, weights: Array, units: Sequence[Array]) -> float:
     """``1 − ‖G − I‖² / R``, for G the least-squares Tucker core of these factors.
 
-    Each weight is spread evenly over the modes, and gaps are filled from the model.
+    The weights are in falling order. Each is spread evenly over the modes, and gaps are filled
+    from the model.
     """
-    rank = np.count_nonzero(weights)
-    if not 0 < rank ** len(units) <= max(values.size, _LARGEST_CORE):
+    rank, count = np.count_nonzero(weights), len(units)
+    if not 0 < rank**count <= max(data.values.size, _LARGEST_CORE):
         return math.nan
-    factors = [unit[:, :rank] * weights[:rank] ** (1.0 / len(units)) for unit in units]
-    inverses = [pseudo_inverse(factor).T for factor in factors]
-    if cell_weights is None:
-        fitted = cells_of([contracted(f, i, 0) for f, i in zip(factors, inverses, strict=True)])
-        excess = project_on(values, inverses, parallel) - fitted
+    factors = [unit[:, :rank] * weights[:rank] ** (1.0 / count) for unit in units]
+    inverses, ones = [pseudo_inverse(factor).T for factor in factors], np.ones(rank)
+    if data.weights is None and data.row_weights is None:
+        fitted = [contracted(f, inverse, 0) for f, inverse in zip(factors, inverses, strict=True)]
+        excess = project_on(data.values, inverses) - expand(ones, fitted)
     else:
-        residuals = cells_of(factors, parallel)
-        residuals -= values
+        residuals, cell_weights = expand(ones, factors), data.all_weights
+        residuals -= data.values
         residuals *= cell_weights
-        excess = project_on(residuals, inverses, parallel) / cell_weights.max()
+        excess = project_on(residuals, inverses) / cell_weights.max()
     return 1.0 - float(np.square(excess).sum()) / rank
+
+
+def component_agreement(first: Sequence[Array], second: Sequence[Array]) -> float:
+    """The worst matched component's product of cosines."""
+    cosines = match_components(unit_columns(first)[1], unit_columns(second)[1])[1]
+    return float(np.abs(cosines.prod(0)).min())

@@ -19,7 +19,9 @@ _NO_INDICES, _NO_SUPPORT = np.empty(0, np.int64), np.empty((0, 0))
 _UNWEIGHTED = Cells(tensor_of(NOTHING, False), _NO_INDICES, 0, _NO_INDICES)
 _FEW_FIBRES = 0.5  # With less than this share observed, copying them out pays for itself.
 _RUNAWAY = 100.0  # Times the sum of squares that the observed cells suggest for the whole.
-COLD, WARM = 1e-3, 1e-6  # The first damping, from a random start and from near an optimum.
+# The first damping: near an optimum; for one of many random starts; and for a start that is the
+# only one, where bold first steps would more often end in a poor optimum.
+WARM, COLD, CAUTIOUS = 1e-6, 1e-3, 1.0
 
 
 class Run(NamedTuple):
@@ -78,14 +80,14 @@ class Task:
             data = self._weighted_cells(values, weights, parallel)
             weighting, scales = self._cells(weights, parallel), _row_scales(weights, shape)
         self._weight_size = 0 if weights is None else weights.size
-        ceiling = math.inf
+        self._ceiling = math.inf
         if weights is not None and not weights.all():
-            ceiling = _RUNAWAY * total / float(weights.mean())
+            self._ceiling = _RUNAWAY * total / float(weights.mean())
         given = [basis.ravel() for basis in bases[self._turn] if basis is not None]
         self.problem = Problem(
             data, weighting, total, np.array(self._starts), np.array(_sweep_order(values.shape)),
             np.array(constraints[self._turn]), _NO_SUPPORT,
-            np.concatenate(given) if given else NOTHING, scales, 0.0, ceiling,
+            np.concatenate(given) if given else NOTHING, scales, 0.0, self._ceiling,
         )  # fmt: skip
 
     def _cells(self, values: Array, parallel: bool) -> Cells:
@@ -106,6 +108,12 @@ class Task:
         self._alive.append(fibres)
         self.size = fibres.size
         return Cells(tensor_of(fibres, parallel), np.array(values.shape), along, rows.ravel())
+
+    def set_ridge(self, ridge: float) -> None:
+        """A ridge bounds the model, which then needs no ceiling."""
+        if ridge != self.problem.ridge:
+            ceiling = math.inf if ridge else self._ceiling
+            self.problem = self.problem._replace(ridge=ridge, ceiling=ceiling)
 
     def stack(self, factors: Sequence[Array]) -> Array:
         return np.ascontiguousarray(np.concatenate(factors[self._turn]))

@@ -1,11 +1,12 @@
 """The search for the best CP fit: many starts on a small core, and the rivals on the data."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 
-from ..._algebra.components import cells_of
+from ..._algebra.subspaces import Effort
+from ..._algebra.tensors import expand
 from ..._data.arrays import sum_of_squares
 from ..._data.checks import Array
 from ..._kernels.constraints import FIXED, FREE, NONNEGATIVE
@@ -13,7 +14,8 @@ from ..._kernels.linalg import eigh
 from .components import DEGENERATE, grams_of, least_congruence, toward_constraints
 from .compression import Compressed, compress
 from .kernels.descent import DIVERGING, ROUNDING
-from .problem import COLD, WARM, Run, Task
+from .posing import Posed
+from .problem import CAUTIOUS, COLD, WARM, Run, Task
 
 _SPARE = 2  # Columns beyond the rank in the first core. A wider search doubles the whole.
 _SEARCH_TOL, _SEARCH_ITER = 1e-8, 400  # Enough to tell optima apart.
@@ -24,28 +26,27 @@ _CLEAR, _CLEAR_STARTS = 10.0, 4
 _UNANIMOUS_STARTS, _MOST_STARTS = 24, 64  # An optimum that one start in ten finds is rarely missed.
 _BUDGET = 4e10  # Multiplications for extra starts, or for finishing rivals: a second or so.
 _LEAST_RIVALS = 2  # They are finished whatever it costs.
+_CHEAP = 5e6  # Multiplications in an iteration. Below this, filling gaps to compress saves little.
 _REVIVALS = 3
-_NEARLY_COMPLETE = (
-    0.9  # With a lower mean weight, filled gaps would favour the fit that filled them.
-)
+# With a lower mean weight, filled gaps would favour the fit that filled them.
+_NEARLY_COMPLETE = 0.9
 
 
-class Search(NamedTuple):
+class Search:
     """One problem, and how hard to try."""
 
-    values: Array
-    weights: Array | None
-    task: Task
-    rank: int
-    constraints: tuple[int, ...]
-    fixed: dict[int, Array]
-    tol: float
-    max_iter: int
-    random: np.random.Generator
-    parallel: bool
+    def __init__(self, posed: Posed, rank: int, fixed: dict[int, Array], effort: Effort) -> None:
+        self.values, self.weights, self.parallel = posed.values, posed.weights, posed.parallel
+        self.task, self.constraints = posed.task, posed.task.constraints
+        self.rank, self.fixed, self.effort = rank, fixed, effort
 
-    def _draw(self, shape: Sequence[int], constraints: Sequence[int]) -> list[Array]:
+    @cached_property
+    def random(self) -> np.random.Generator:
+        return np.random.default_rng(self.effort.seed)
+
+    def draw(self, task: Task) -> list[Array]:
         """Random factors. Positive ones are flat or peaked, which lead to different optima."""
+        shape, constraints = task.shape, task.constraints
         power = 1 + 2 * int(self.random.integers(3)) if any(constraints) else 1
         factors = []
         for mode, (size, constraint) in enumerate(zip(shape, constraints, strict=True)):
@@ -57,28 +58,41 @@ class Search(NamedTuple):
                 factors.append(self.random.random((size, self.rank)) ** power)
         return factors
 
-    def _descend(self, task: Task, start: Sequence[Array], warm: bool, final: bool) -> Run:
+    def _redrawn(self, task: Task, run: Run, kept: Array) -> list[Array]:
+        pairs = zip(run.factors, self.draw(task), strict=True)
+        return [np.where(kept, old, new) for old, new in pairs]
+
+    def _escape(self, run: Run) -> Run:
+        """A run that diverges has found no minimum, so its largest component is drawn again."""
+        for _ in range(_REVIVALS):
+            if run.state != DIVERGING:
+                break
+            sizes = grams_of(run.factors).prod(0).diagonal()
+            start = self._redrawn(self.task, run, sizes < sizes.max())
+            again = self._descend(self.task, start, CAUTIOUS, True)
+            run = again if again.objective < run.objective else run
+        return run
+
+    def _descend(self, task: Task, start: Sequence[Array], damping: float, final: bool) -> Run:
         """A component that a constraint has set to zero cannot return, so it is drawn again."""
-        limits = (self.tol, self.max_iter)
+        limits = tol, max_iter = self.effort.tol, self.effort.max_iter
         if not final:
-            limits = max(self.tol, _SEARCH_TOL), min(self.max_iter, _SEARCH_ITER)
-        run = task.descend(start, WARM if warm else COLD, *limits)
+            limits = max(tol, _SEARCH_TOL), min(max_iter, _SEARCH_ITER)
+        run = task.descend(start, damping, *limits)
         for _ in range(_REVIVALS if any(task.constraints) else 0):
             alive = np.all([factor.any(0) for factor in run.factors], 0)
             if alive.all():
                 break
-            fresh = self._draw(task.shape, task.constraints)
-            start = [np.where(alive, old, new) for old, new in zip(run.factors, fresh, strict=True)]
-            again = task.descend(start, COLD, *limits)
+            again = task.descend(self._redrawn(task, run, alive), COLD, *limits)
             run = again if again.objective < run.objective else run
         return run
 
     def _from_random(self, task: Task) -> Run:
-        return self._descend(task, self._draw(task.shape, task.constraints), False, False)
+        return self._descend(task, self.draw(task), COLD, False)
 
     def finish(self, start: Sequence[Array]) -> Run:
         """Converge on the data, from factors that are near an optimum."""
-        return self._descend(self.task, start, True, True)
+        return self._descend(self.task, start, WARM, True)
 
     def _compress(self, cells: Array, width: int) -> Compressed:
         total = self.task.problem.total if cells is self.values else sum_of_squares(cells)
@@ -126,15 +140,16 @@ class Search(NamedTuple):
         cells, width = self.values, 2 * (self.rank + _SPARE)
         if self.weights is not None:
             shares = self.weights / self.weights.max()
-            if shares.mean() < _NEARLY_COMPLETE or self.task.problem.ridge:
+            doubtful = best.state == DIVERGING or self.task.problem.ridge
+            if doubtful or shares.mean() < _NEARLY_COMPLETE or self.task.cost(self.rank) < _CHEAP:
                 return None
-            model = np.clip(cells_of(best.factors), cells.min(), cells.max())
+            model = np.clip(expand(np.ones(self.rank), best.factors), cells.min(), cells.max())
             cells = model + shares * (cells - model)
         return self._compress(cells, width)
 
     def _same(self, a: Run, b: Run) -> bool:
         share = _SAME_IF_DIVERGING if DIVERGING in (a.state, b.state) else _SAME
-        slack = max(share, 10.0 * self.tol) * a.objective
+        slack = max(share, 10.0 * self.effort.tol) * a.objective
         return abs(a.objective - b.objective) <= slack + 100.0 * ROUNDING * self.task.problem.total
 
     def _optima(self, task: Task, count: int, adaptive: bool) -> list[list[Run]]:
@@ -155,23 +170,25 @@ class Search(NamedTuple):
                 break
         return sorted(groups, key=lambda group: group[0].objective)
 
-    def best(self, n_starts: int | None, init: Sequence[Array] | None) -> tuple[Run, int, int]:
+    def best(self, init: Sequence[Array] | None, warm: bool) -> tuple[Run, int, int]:
         """The best run, how many starts reached it, and how many there were.
 
-        ``init`` is the first start. An empty one asks for a random start on the data.
+        ``init`` is the first start, and is ``warm`` if it lies near an optimum. An empty one asks
+        for a random start on the data.
         """
-        small, clear = None, False
+        n_starts, core = self.effort.n_starts, None
         if init is None:
-            small = self._first_core()
-            first = self._first_start(small)
-            best = self.finish(small.expand(first.factors))
-            clear = n_starts != 1 and self._is_clear(small, first, best)
+            core = self._first_core()
+            first = self._first_start(core)
+            best = self.finish(core.expand(first.factors))
         else:
-            start = init or self._draw(self.task.shape, self.constraints)
-            best = self._descend(self.task, start, False, True)
+            start = init or self.draw(self.task)
+            first = best = self._descend(self.task, start, WARM if warm else CAUTIOUS, True)
         if n_starts == 1:
-            return best, 1, 1
-        small = small if clear else self._wider_core(best)
+            return best if warm else self._escape(best), 1, 1
+        core = core or self._first_core()
+        clear = self._is_clear(core, first, best)
+        small = core if clear else self._wider_core(best)
         count = (n_starts or (_CLEAR_STARTS if clear else _MOST_STARTS)) - 1
         task = self.task if small is None else small.task(self.constraints)
         groups = self._optima(task, count, n_starts is None)

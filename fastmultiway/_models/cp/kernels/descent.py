@@ -43,6 +43,7 @@ _TRUSTED = 0.5  # A step is trusted if it gains this share of what it predicted.
 # A larger share than this means that the steps are too short, as they are when the residual is
 # large. Momentum then lengthens them.
 _TIMID = 1.3
+_CAUTION = 0.3  # A step that predicts this share of the tolerance is not worth a sweep.
 # Components that cancel can grow for ever, for ever smaller gains. Stop when their own sums of
 # squares add up to this many times the model's, and an iteration gains less than this share.
 _CANCELLATION, _CRAWL = 200.0, 1e-7
@@ -117,7 +118,7 @@ def _movable(problem: Problem, factors: ConstMatrix, slopes: ConstMatrix) -> Mat
             for r in range(factors.shape[1]):
                 value = factors[i, r]
                 held = constraint & FIXED != 0
-                if constraint & NONNEGATIVE and value <= 0.0:
+                if constraint & NONNEGATIVE and value <= 0.0 and slopes[i, r] <= 0.0:
                     held = True
                 if constraint & UNIMODAL and i > first and value == factors[i - 1, r]:
                     held = True
@@ -155,34 +156,38 @@ def advance(
     equations = new_equations(problem, factors)
     objective = _sweep(problem, equations, factors, slopes)
     velocity, streak, moved = zeros(len(factors), rank), 0, True
+    foreseeable = True  # The step does not see all that a unimodal mode can gain.
+    for mode in range(problem.order.size):
+        foreseeable = foreseeable and not problem.constraints[mode] & UNIMODAL
     for iteration in range(1, max_iter):
         if moved:
             _other_slopes(problem, equations, factors, slopes)
         trial, movable = copy(factors), _movable(problem, factors, slopes)
         predicted = add_newton_step(problem, factors, slopes, movable, damping, trial)
+        idle = foreseeable and moved and damping <= 1.0 and predicted <= _CAUTION * tol * objective
+        if idle and not _diverges(problem, equations.grams, rank, 0.0):
+            return objective, damping, iteration, CONVERGED
         push = momentum(streak)
         add_scaled(flat(trial), push, flat(velocity))
         _balance(problem, trial)
         note_all(problem, equations, trial)
         gain = objective - _sweep(problem, equations, trial, trial_slopes)
         moved = gain >= -noise
-        if not moved:
-            if push == 0.0:
-                if damping >= _MOST_DAMPING:
-                    return objective, damping, iteration + 1, CONVERGED
-                damping *= _RAISE
-            streak = 0
+        if moved:
+            assign(flat(velocity), flat(trial))
+            add_scaled(flat(velocity), -1.0, flat(factors))
+            assign(flat(factors), flat(trial))
+            assign(flat(slopes), flat(trial_slopes))
+            objective -= gain
+        elif push > 0.0 or damping < _MOST_DAMPING:
+            damping, streak = damping if push > 0.0 else damping * _RAISE, 0
             continue
-        assign(flat(velocity), flat(trial))
-        add_scaled(flat(velocity), -1.0, flat(factors))
-        assign(flat(factors), flat(trial))
-        assign(flat(slopes), flat(trial_slopes))
-        objective -= gain
-        settled = gain <= tol * objective + noise
+        settled = not gain > tol * objective + noise
+        share = 0.0 if settled else gain / max(objective, noise)
+        if _diverges(problem, equations.grams, rank, share):
+            return objective, damping, iteration + 1, DIVERGING
         if settled and push == 0.0:
             return objective, damping, iteration + 1, CONVERGED
-        if objective > noise and _diverges(problem, equations.grams, rank, gain / objective):
-            return objective, damping, iteration + 1, DIVERGING
         streak = next_streak(streak, gain > _TIMID * predicted and not settled)
         if gain > _TRUSTED * predicted:
             damping = max(damping / _LOWER, _LEAST_DAMPING)

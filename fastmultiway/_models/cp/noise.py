@@ -1,0 +1,31 @@
+"""What one more CP component would gain on noise alone."""
+
+import math
+
+import numpy as np
+
+from ..._algebra.subspaces import Effort
+from ..._algebra.workspace import Solution
+from ..._data.observed import Observed
+from ..._data.preprocessing import reciprocal
+from ..._model.estimator import noise_scales
+from .kernels.descent import ROUNDING
+
+SEARCH = Effort(4, 1e-6, 500, 0)  # Enough to compare two ranks.
+_EXACT = 1e3 * ROUNDING  # A gain below this share of the total is rounding error.
+
+
+def noise_gain(data: Observed, sse: float, freedom: float) -> float:
+    """``σ²·(Σ√I)²``, which the best rank-one term of white noise stays below."""
+    variance = sse / freedom if freedom >= 1.0 else math.inf
+    return variance * sum(map(math.sqrt, data.values.shape)) ** 2 + _EXACT * data.total
+
+
+def standardized(data: Observed, fit: Solution) -> Observed:
+    """The data over each sample's and each variable's noise scale. A CP model keeps its rank."""
+    residuals = data.values - fit.cells()
+    if data.weights is not None or data.row_weights is not None:
+        weights = data.all_weights
+        residuals *= np.where(weights > 0.0, np.sqrt(weights), np.nan)
+    samples, rows = noise_scales(residuals, data).spread(residuals.ndim)
+    return data.with_values(data.values * reciprocal(samples * rows))
