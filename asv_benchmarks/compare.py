@@ -1,7 +1,8 @@
 """Race the peers, then rewrite the tables in docs/performance.md and the README's chart.
 
 Run it as ``python -m asv_benchmarks.compare`` on a quiet machine. Given words, it runs only the
-rows whose names hold one of them, and only prints.
+rows whose names hold one of them, and only prints. The amino rows need the data that
+``FASTMULTIWAY_REFERENCE`` names.
 """
 
 import contextlib
@@ -22,12 +23,14 @@ import threadpoolctl
 from llvmlite import binding
 from matplotlib.figure import Figure
 
-from . import peers
+from . import cp_peers, peers
+from .benchmarks.trilinear import DATA
 from .benchmarks.workloads import JOBS, TENSORS, normal
 from .process import process_costs
 from .report import DOCS, rewrite, table
 
 _ONE_START = dict(zip(TENSORS, (20, 8, 8, 8, 6, 6), strict=True))
+_CP_ONE_START = dict(zip(DATA, (15, 15, 20, 15, 50), strict=True))
 RACES: dict[str, tuple[Callable[..., dict[str, peers.Rival]], float]] = {  # With each target.
     **{f"tucker, one start, {name}": (peers.dense, _ONE_START[name]) for name in TENSORS},
     **{f"tucker, default, {name}": (peers.dense, 3) for name in TENSORS},
@@ -41,6 +44,12 @@ RACES: dict[str, tuple[Callable[..., dict[str, peers.Rival]], float]] = {  # Wit
     "elastic_net": (peers.elastic_net, 8),
     "pairwise_jaccard": (peers.jaccard, 3),
     "from_long": (peers.long_table, 1),
+    **{f"cp, one start, {name}": (cp_peers.cp, _CP_ONE_START[name]) for name in DATA},
+    **{f"cp, default, {name}": (cp_peers.cp, 3) for name in DATA},
+    "cp, kinetic, from one start": (cp_peers.cp, 30),
+    "tucker, non-negative, amino": (cp_peers.nonnegative_tucker, 30),
+    "parafac2, one start, amino": (cp_peers.parafac2, 20),
+    "cp_stability": (cp_peers.refits, 50),
 }
 HEADLINES = {
     "tucker, one start, 50x30x10": "Tucker3, 50 × 30 × 10",
@@ -48,6 +57,8 @@ HEADLINES = {
     "tucker, 20% missing": "Tucker3, 20% missing",
     "select_ranks, default": "Rank selection",
     "tucker_stability, bootstrap": "Stability, 100 resamples",
+    "cp, one start, amino": "CP, 5 × 201 × 61",
+    "cp, one start, 100x100x100, congruence 0.5": "CP, 100 × 100 × 100",
     "sparse_statis_dual": "Sparse STATIS-dual",
 }
 _ROUNDS, _SPELL, _REST = 5, 0.25, 0.2
@@ -116,7 +127,16 @@ def hardware_shares(outcomes: dict[str, Outcome]) -> str:
 
 def machine() -> str:
     blas = next(pool for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas")
-    packages = ("fastmultiway", "numba", "numpy", "tensorly", "pyttb", "scikit-learn", "pandas")
+    packages = (
+        "fastmultiway",
+        "numba",
+        "numpy",
+        "tensorly",
+        "pyttb",
+        "tensortools",
+        "scikit-learn",
+        "pandas",
+    )
     return (
         f"Measured on {numba.config.NUMBA_NUM_THREADS} cores of a {binding.get_host_cpu_name()} "
         f"processor ({platform.system()}, {platform.machine()}), with {blas['internal_api']} "
@@ -126,7 +146,7 @@ def machine() -> str:
 
 
 def chart(outcomes: dict[str, Outcome], path: Path) -> None:
-    figure = Figure(figsize=(6.5, 2.6), layout="constrained")
+    figure = Figure(figsize=(6.5, 3.2), layout="constrained")
     ax, ratios = figure.subplots(), [outcomes[n].theirs / outcomes[n].ours for n in HEADLINES]
     ax.bar_label(ax.barh(list(HEADLINES.values()), ratios, color="#0072B2"), fmt=" %.0f×")
     ax.set(xlabel="Times faster than the fastest Python peer", xlim=(0, 1.12 * max(ratios)))

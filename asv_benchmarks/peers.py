@@ -11,7 +11,7 @@ from sklearn.decomposition import SparsePCA
 from sklearn.linear_model import ElasticNet
 from tensorly.decomposition import tucker
 
-from .benchmarks.workloads import Job
+from .benchmarks.job import Job
 
 TOL, MAX_ITER = 1e-8, 1000
 STARTS = ("svd", "random")

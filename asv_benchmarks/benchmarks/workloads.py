@@ -4,11 +4,14 @@ import json
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 import fastmultiway as fm
+
+from . import trilinear
+from .job import Job, unexplained
 
 RANKS = (5, 4, 3)
 DESIGNS = {  # Shape, shares of active rows, and noise SD.
@@ -28,13 +31,6 @@ TENSORS = {
 SCHEMES = ("bootstrap", "bayesian", "pairs", "residual", "parametric")
 
 
-class Job(NamedTuple):
-    """A call, and how wrong its result is."""
-
-    run: partial[Any]
-    loss: Callable[[Any], float]
-
-
 def draw(design: str, seed: int, **options: Any) -> fm.TuckerSimulation:
     shape, active, noise_sd = DESIGNS[design]
     return fm.simulate_tucker(shape, RANKS, active=active, noise_sd=noise_sd, rng=seed, **options)
@@ -42,10 +38,6 @@ def draw(design: str, seed: int, **options: Any) -> fm.TuckerSimulation:
 
 def normal(*shape: int) -> np.ndarray:
     return np.random.default_rng(shape).standard_normal(shape)
-
-
-def unexplained(fit: Any) -> float:
-    return 1.0 - float(np.sum(fit.explained))
 
 
 def support_f1(found: Any, truth: Any) -> float:
@@ -182,4 +174,5 @@ JOBS: dict[str, Callable[[], Job]] = {
     "sparse_statis_dual_path": partial(statis, fm.sparse_statis_dual_path, _FIVE, 500),
     "statis_dual_stability": partial(statis, fm.statis_dual_stability, _FOUR, 100, rng=0),
     "from_long": long_table,
+    **trilinear.JOBS,
 }
