@@ -1,22 +1,10 @@
-"""Rotating components to simple structure, and matching them to a reference."""
+"""Rotating components to simple structure."""
 
 import math
 
-from .._compiler.arrays import (
-    ConstMatrix,
-    ConstVector,
-    Integers,
-    Matrix,
-    fill,
-    new_integers,
-    new_matrix,
-    new_vector,
-    transpose,
-    zeros,
-)
+from .._compiler.arrays import ConstMatrix, ConstVector, Matrix, new_vector, transpose
 from .._compiler.decorators import kernel, routine
-from .linalg import identity, normalize, turn_rows
-from .matmul import matmul
+from .linalg import identity, turn_rows
 
 _MAX_SWEEPS = 200  # Over all pairs of columns. A few dozen are usual.
 _SETTLED_ANGLE = 1e-8  # Radians. The criterion changes by its square, which is rounding error.
@@ -67,63 +55,3 @@ def varimax(loadings: ConstMatrix, weights: ConstVector, companion: ConstMatrix)
         if largest < _SETTLED_ANGLE:
             break
     return transpose(rotation)
-
-
-@kernel
-def best_matching(scores: ConstMatrix) -> Integers:
-    """A distinct column for each row, with the largest sum of ``|scores|`` (Hungarian method).
-
-    There must be no fewer columns than rows.
-    """
-    rows, columns = scores.shape
-    work = zeros(4, columns + 1)
-    row_price, column_price, slack, visited = work[0], work[1], work[2], work[3]
-    owner, trail, match = new_integers(columns + 1), new_integers(columns + 1), new_integers(rows)
-    for j in range(columns):
-        owner[j] = -1
-    for row in range(rows):
-        column = columns  # A spare column holds the row that is being placed.
-        owner[column] = row
-        fill(slack, math.inf)
-        fill(visited, 0.0)
-        while owner[column] >= 0:
-            visited[column] = 1.0
-            i, nearest = owner[column], -1
-            for j in range(columns):
-                if visited[j] == 0.0:
-                    cost = -abs(scores[i, j]) - row_price[i] - column_price[j]
-                    if not cost >= slack[j]:
-                        slack[j], trail[j] = cost, column
-                    if nearest < 0 or slack[j] < slack[nearest]:
-                        nearest = j
-            step = slack[nearest]
-            for j in range(columns + 1):
-                if visited[j] == 0.0:
-                    slack[j] -= step
-                else:
-                    row_price[owner[j]] += step
-                    column_price[j] -= step
-            column = nearest
-        while column != columns:
-            owner[column] = owner[trail[column]]
-            column = trail[column]
-    for j in range(columns):
-        if owner[j] >= 0:
-            match[owner[j]] = j
-    return match
-
-
-@kernel
-def align(loadings: ConstMatrix, reference: ConstMatrix) -> Matrix:
-    """Unit-length columns of ``loadings``, in the order and sign of the reference's."""
-    columns = transpose(loadings)
-    for r in range(columns.shape[0]):
-        normalize(columns[r])
-    scores = transpose(matmul(columns, reference))
-    match = best_matching(scores)
-    aligned = new_matrix(reference.shape[0], reference.shape[1])
-    for r in range(match.size):
-        sign = -1.0 if scores[r, match[r]] < 0.0 else 1.0
-        for i in range(aligned.shape[0]):
-            aligned[i, r] = sign * columns[match[r], i]
-    return aligned
