@@ -1,6 +1,7 @@
 """Kernels give the same results as Python and as machine code. The inputs are tiny, to be quick."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,35 +12,59 @@ from fastmultiway._compiler.target import INTERPRETED
 from .support import ROOT, close, normal, run_code
 
 RANKS = (2, 2, 2)
-ONCE = {"n_starts": 1, "workers": 1}
-RESAMPLED = {"n_resamples": 2, "rng": 0, "workers": 1}
+ONCE = {"n_starts": 1, "max_iter": 20, "workers": 1}
+RESAMPLED = {"n_resamples": 2, "rng": 0, **ONCE}
 
-X = fm.simulate_tucker((12, 8, 4), RANKS, active=0.7, noise_sd=0.05, rng=0).x
-GAPPY = np.where(normal(*X.shape) > 1.4, np.nan, X)
+FACTORS = [normal(size, 2, seed=size) for size in (12, 8, 4)]
+NOISE = 0.05 * normal(12, 8, 4)
+X = np.einsum("ir,jr,kr->ijk", *FACTORS) + NOISE
+POSITIVE = np.einsum("ir,jr,kr->ijk", *map(np.square, FACTORS)) + NOISE
+GAPPY = np.where(normal(*X.shape, seed=1) > 1.4, np.nan, X)
 TABLES = [normal(9, 2, seed=h) @ normal(2, 7) + 0.2 * normal(9, 7, seed=5 + h) for h in range(3)]
-TRILINEAR = fm.simulate_cp((7, 6, 4), 2, nonnegative=True, noise_sd=0.05, rng=0).x
-VISIT = np.arange(4) == 0
 DESIGN = X[:, :, 0]
+SETTINGS = {
+    "plain": (X, {}),
+    "gaps": (GAPPY, {"center": 0, "scale": 1}),
+    "missing fibres": (np.where(np.isnan(GAPPY[:, :1]), np.nan, X), {}),
+    "weights": (X, {"cell_weights": 1.0 + np.abs(normal(*X.shape, seed=2))}),
+    "robust": (X + 9.0 * np.isnan(GAPPY) * (NOISE > 0.05), {"robust": True}),
+}
 
 
 def cells(model, x, *size, **options):
     return model(x, *size, **ONCE, **options).reconstruct()
 
 
+def loadings(stability, x, size, **options):
+    return stability(x, size, **RESAMPLED, **options).loadings[1]
+
+
 CASES = {
-    "tucker, float32": lambda: cells(fm.tucker, X.astype(np.float32), RANKS),
-    "tucker, gaps": lambda: cells(fm.tucker, GAPPY, RANKS, center=0, scale=1),
-    "sparse_tucker": lambda: cells(fm.sparse_tucker, X, RANKS),
-    "sparse_tucker, rows": lambda: cells(fm.sparse_tucker, X, RANKS, penalty="rows"),
-    "tucker_stability": lambda: fm.tucker_stability(X, RANKS, center=0, **RESAMPLED).loadings[1],
+    "tucker, float32": partial(cells, fm.tucker, X.astype(np.float32), RANKS),
+    "sparse_tucker, rows": partial(cells, fm.sparse_tucker, X, RANKS, penalty="rows"),
+    "sparse_tucker, counts": partial(cells, fm.sparse_tucker, X, RANKS, n_nonzero={1: 4}),
+    "sparse_tucker, elastic net": partial(cells, fm.sparse_tucker, X, RANKS, l1=0.5, l2=0.1),
+    "cp, nonnegative": partial(cells, fm.cp, POSITIVE, 2, nonnegative=True),
+    "cp, unimodal": partial(cells, fm.cp, POSITIVE, 2, unimodal=1),
+    "cp, four modes": partial(cells, fm.cp, POSITIVE.reshape(6, 2, 8, 4), 2),
+    **{
+        f"{model.__name__}, {name}": partial(cells, model, x, size, **options)
+        for model, size in (
+            (fm.tucker, RANKS),
+            (fm.sparse_tucker, RANKS),
+            (fm.cp, 2),
+            (fm.sparse_cp, 2),
+        )
+        for name, (x, options) in SETTINGS.items()
+    },
+    **{
+        f"{stability.__name__}, {name}": partial(loadings, stability, x, size, center=0)
+        for stability, size in ((fm.tucker_stability, RANKS), (fm.cp_stability, 2))
+        for name, x in (("complete", X), ("gaps", GAPPY))
+    },
+    "select_ranks": lambda: fm.select_ranks(X, RANKS, **ONCE).sse,
+    "select_cp_rank": lambda: fm.select_cp_rank(X, 3, **ONCE, rng=0).fit.reconstruct(),
     "parafac2": lambda: np.array(fm.parafac2(TABLES, 1, n_starts=1).reconstruct()),
-    "parafac2, gaps": lambda: np.array(
-        fm.parafac2(GAPPY, 1, nonnegative=True, n_starts=1).reconstruct()
-    ),
-    "cp": lambda: cells(fm.cp, TRILINEAR, 2),
-    "cp, constraints": lambda: cells(fm.cp, TRILINEAR, 2, nonnegative=True, unimodal=2),
-    "cp, visits": lambda: cells(fm.cp, TRILINEAR, 1, cell_weights=np.eye(7, 4)[:, None] + VISIT),
-    "sparse_cp": lambda: cells(fm.sparse_cp, TRILINEAR, 2, n_nonzero={1: 4}, nonnegative=True),
     "sparse_statis_dual": lambda: fm.sparse_statis_dual(TABLES, 2, n_nonzero=4).axes,
     "elastic_net": lambda: fm.elastic_net(DESIGN.T @ DESIGN, X[:, :, 1], l1=0.1, l2=0.1),
     "pairwise_jaccard": lambda: fm.pairwise_jaccard(normal(70, 130) > 0.5),
