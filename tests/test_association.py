@@ -134,12 +134,14 @@ def test_groups_keep_real_effects_and_remove_false_ones(clustered):
 
 
 @may_degenerate
-def test_results_that_hold_a_fit_and_empty_models():
-    sim = fm.simulate_tucker((30, 12, 5), 2, rng=0)
-    result, dose = fm.tucker_stability(sim.x, 2, n_resamples=4, rng=0), sim.factors[0][:, 0]
+@pytest.mark.parametrize("model", ["tucker", "cp"])
+def test_results_that_hold_a_fit_and_empty_models(model):
+    sim = getattr(fm, f"simulate_{model}")((30, 12, 5), 2, rng=0)
+    result = getattr(fm, f"{model}_stability")(sim.x, 2, n_resamples=4, rng=0)
+    dose = np.linalg.svd(sim.signal.reshape(30, -1))[0][:, 0]
     found = fm.associate(result, dose, rng=0)
     assert found.equals(fm.associate(result.fit, dose, rng=0)) and found.r2.iloc[-1] > 0.8
-    empty = fm.associate(fm.sparse_tucker(normal(30, 20, 10), 2), dose, rng=0)
+    empty = fm.associate(getattr(fm, f"sparse_{model}")(normal(30, 20, 10), 2), dose, rng=0)
     assert empty[["component", "r2", "adjusted_p"]].to_numpy().tolist() == [["all", 0.0, 1.0]]
 
 
