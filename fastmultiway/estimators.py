@@ -12,6 +12,8 @@ import numpy as np
 
 from ._data.checks import Array, Seed
 from ._data.notices import optional
+from ._models.cp.dense import cp
+from ._models.cp.sparse import sparse_cp
 from ._models.tucker.dense import tucker
 from ._models.tucker.sparse import sparse_tucker
 from ._views import scores_in
@@ -21,7 +23,7 @@ optional("sklearn")
 from sklearn import base  # noqa: E402
 from sklearn.utils.validation import check_array, check_is_fitted  # noqa: E402
 
-__all__ = ["TuckerTransformer"]
+__all__ = ["CPTransformer", "TuckerTransformer"]
 
 
 def _shape(x: Any, fewest: int) -> tuple[int, ...]:
@@ -43,6 +45,7 @@ class _Transformer(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin, 
     l2: Any = None
     n_nonzero: Any = None
     false_discovery: float | None = None
+    penalty: str | None = None
     nonnegative: Any = None
     robust: bool | None = None
     smooth: Any = None
@@ -121,9 +124,45 @@ class TuckerTransformer(_Transformer):
     """
 
     ranks: Any = 2
-    _: KW_ONLY
-    penalty: str | None = None
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit the model to ``X``, of shape ``(n_samples, ...)``. ``y`` is ignored."""
         return self._fit(X, tucker, sparse_tucker)
+
+
+@dataclass(eq=False, repr=False)
+class CPTransformer(_Transformer):
+    """The scores of a CP model, as features. See `TuckerTransformer`.
+
+    Parameters
+    ----------
+    rank : int
+        The number of components, and of features.
+    center, scale, nonnegative, unimodal, fixed, robust, smooth
+        As in `cp`.
+    n_starts, tol, max_iter, rng, workers
+        As in `cp`.
+    l1, l2, n_nonzero, false_discovery, penalty
+        Any of them makes the model a `sparse_cp`.
+
+    Attributes
+    ----------
+    fit_ : CPFit
+
+    Examples
+    --------
+    >>> import fastmultiway as fm
+    >>> from fastmultiway.estimators import CPTransformer
+    >>> x = fm.simulate_cp((20, 9, 5), 2, rng=0).x
+    >>> CPTransformer(2).fit(x[:15]).transform(x[15:]).shape
+    (5, 2)
+    """
+
+    rank: int = 2
+    _: KW_ONLY
+    unimodal: Any = None
+    fixed: Any = None
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit the model to ``X``, of shape ``(n_samples, ...)``. ``y`` is ignored."""
+        return self._fit(X, cp, sparse_cp)

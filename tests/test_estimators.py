@@ -11,22 +11,22 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastmultiway as fm
-from fastmultiway.estimators import TuckerTransformer
+from fastmultiway.estimators import CPTransformer, TuckerTransformer
 
 from .support import close, may_degenerate, may_not_converge, normal
 
-SIMULATION = fm.simulate_tucker((60, 8, 5), 2, noise_sd=0.3, rng=0)
+SIMULATION = fm.simulate_cp((60, 8, 5), 2, rng=0)
 X = xr.DataArray(SIMULATION.x, {"gene": list("abcdefgh")}, ("subject", "gene", "day"))
 Y = SIMULATION.factors[0][:, 0] > np.median(SIMULATION.factors[0][:, 0])
-MODELS = [(TuckerTransformer, fm.tucker, fm.sparse_tucker)]
+MODELS = [(TuckerTransformer, fm.tucker, fm.sparse_tucker), (CPTransformer, fm.cp, fm.sparse_cp)]
 KINDS = [model[0] for model in MODELS]
 
 
 def three_way(x):
     """scikit-learn's checks make only matrices. Give each cell a second condition."""
-    if not isinstance(x, np.ndarray | list) or np.ndim(x) != 2:
+    if np.asarray(x).ndim != 2:
         return x
-    return np.stack([x, x], axis=-1)
+    return np.stack([np.asarray(x)] * 2, axis=-1)
 
 
 class OnMatrices:
@@ -46,9 +46,13 @@ class TuckerOnMatrices(OnMatrices, TuckerTransformer):
     pass
 
 
+class CPOnMatrices(OnMatrices, CPTransformer):
+    pass
+
+
 @may_degenerate
 @may_not_converge
-@parametrize_with_checks([TuckerOnMatrices(1)])
+@parametrize_with_checks([TuckerOnMatrices(1), CPOnMatrices(1)])
 def test_the_checks_of_scikit_learn(estimator, check):
     check(estimator)
 
