@@ -196,6 +196,24 @@ def test_profiles_follow_each_tables_own_rows():
     assert "t" in [ax.get_xlabel() for ax in fm.plot.overview(fit).axes]
 
 
+@pytest.mark.parametrize("model", ["cp", "tucker"])
+def test_split_halves_are_aligned(model):
+    x = study([1, 2, 4, 8]).copy(data=fm.simulate_cp((20, 8, 4), 2, rng=0).signal)
+    halves = fm.split_half(x, 2, model=model, n_splits=3, rng=0)
+    close(fm.plot.split_half(halves).collections[0].get_offsets()[:, 1], halves.scores)
+    curves = [line.get_ydata() for line in fm.plot.split_half(halves, mode="day").lines]
+    close(curves[2:4], curves[:2], 1e-4)
+    for dots in fm.plot.split_half(halves, mode="gene").collections:
+        close(*np.array(dots.get_offsets()).T, 1e-4)
+
+
+def test_the_evidence_on_a_cp_rank():
+    choice = fm.select_cp_rank(fm.simulate_cp((20, 8, 6), 2, rng=0).x, 3)
+    ax = fm.plot.scree(choice)
+    close(ax.lines[1].get_xydata(), np.c_[1:4, np.maximum(choice.core_consistency, 0.0)])
+    assert "Chosen: 2" in legend_of(ax)
+
+
 def test_an_overview_of_one_mode():
     for kind in ("tucker", "tucker_stability", "rank_selection"):
         figure = fm.plot.overview(result_of(kind), mode="$gene^$")

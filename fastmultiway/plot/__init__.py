@@ -9,6 +9,7 @@ from .._data.notices import optional
 optional("matplotlib")
 
 from ._choices import path, scree  # noqa: E402
+from ._halves import split_half  # noqa: E402
 from ._loadings import loadings, profiles  # noqa: E402
 from ._models import biplot, core, diagnostics, shares  # noqa: E402
 from ._overview import overview  # noqa: E402
@@ -44,6 +45,7 @@ __all__ = [
     "scores",
     "scree",
     "shares",
+    "split_half",
     "stable_shares",
     "support_sizes",
     "trajectories",

@@ -64,7 +64,7 @@ def _grid_scree(choice: Any, by_fit: bool, ax: Any) -> Any:
 
 def _rank_scree(choice: Any, by_fit: bool, ax: Any) -> Any:
     """For a model with one rank: each share that speaks for or against it."""
-    ranks = np.ravel(choice.candidates)
+    ranks = choice.candidates[:, 0]
     fields = _SHARES_BY_RANK if by_fit else {"sse": "Residual sum of squares"}
     offered = {name: getattr(choice, field, np.nan) for field, name in fields.items()}
     series = {name: values for name, values in offered.items() if np.isfinite(values).any()}
@@ -74,9 +74,12 @@ def _rank_scree(choice: Any, by_fit: bool, ax: Any) -> Any:
             zip(series.values(), palette(len(series)), strict=True)
         )
     ]
-    rank = choice.rank if hasattr(choice, "rank") else choice.ranks[0]
-    marks.append(ax.axvline(rank, color=INK, linestyle="--", linewidth=0.9))
-    legend(ax, marks, [*series, f"Chosen: {rank}"])
+    marks.append(ax.axvline(choice.ranks[0], color=INK, linestyle="--", linewidth=0.9))
+    names = [*series, f"Chosen: {choice.ranks[0]}"]
+    if len(degenerate := ranks[getattr(choice, "degenerate", [])]):
+        spans = [ax.axvspan(r - 0.5, r + 0.5, color=GREY, alpha=0.2, lw=0) for r in degenerate]
+        marks, names = [*marks, spans[0]], [*names, "Degenerate"]
+    legend(ax, marks, names)
     if not by_fit:
         return caption(ax, "Rank", "Residual sum of squares")
     ax.set_ylim(0.0, 1.03)
@@ -124,7 +127,7 @@ def scree(result: Any, *, by: str = "explained", ax: Any = None) -> Any:
     if hasattr(result, "candidates"):
         ax = canvas(ax)
         whole_ticks(ax.xaxis)
-        one_rank = result.candidates.size == len(result.candidates)
+        one_rank = not np.ptp(result.candidates, axis=1).any()
         return (_rank_scree if one_rank else _grid_scree)(result, by_fit, ax)
     fit = offering(result, "spectrum", "the axes of STATIS, or else shows a RankSelection")
     return _spectrum_scree(fit, canvas(ax))

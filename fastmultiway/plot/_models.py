@@ -177,9 +177,13 @@ def diagnostics(result: Any, x: Any, *, mode: Mode = 0, ax: Any = None) -> Any:
     """
     fit = offering(result, "diagnostics", "a model with diagnostics, such as a TuckerFit")
     at = fit.labels.mode(mode)
-    points = fit.diagnostics(x, at)[["leverage", "sse"]].to_numpy()
-    ax = canvas(ax)
-    ax.scatter(*points.T, s=dot_size(len(points)), color=BLUE, alpha=0.7, linewidth=0)
+    table, ax = fit.diagnostics(x, at), canvas(ax)
+    points, outlier = table[["leverage", "sse"]].to_numpy(), table["outlier"].to_numpy()
+    style = {"s": dot_size(len(points)), "alpha": 0.8, "linewidth": 0}
+    usual = ax.scatter(*points[~outlier].T, color=BLUE, **style)
+    if outlier.any():
+        flagged = ax.scatter(*points[outlier].T, color=RED, marker="s", **style)
+        legend(ax, [usual, flagged], ["Usual", "Outlier"])
     ax.update_datalim([(0.0, 0.0)])
     ax.margins(0.1)
     name_points(ax, (points, fit.labels.rows(at), INK))

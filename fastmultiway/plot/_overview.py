@@ -19,6 +19,7 @@ from .._stability.metrics import SupportStability
 from .._views import factors_of, fit_in
 from ._canvas import heat_map
 from ._choices import path, scree
+from ._halves import is_split, shared_modes, split_half
 from ._loadings import loadings, profiles
 from ._models import biplot, core, shares
 from ._modes import ModeView, centred_modes, component_shares
@@ -107,6 +108,25 @@ def _selection_panels(result: Any, at: int) -> list[Panel]:
     return [partial(figure, mode=at) for figure in figures]
 
 
+def _stability_panels(result: Any, panels: list[Panel]) -> list[Panel]:
+    """Each penalised mode's frequencies, and then more on the longest, until the page is full."""
+    views, first = _reduced_views(result), mode_of(result, None)
+    penalised = getattr(result.fit, "penalised", [True] * len(result.fit.labels.shape))
+    views = [
+        v for v in views if v.at == first or (penalised[v.at] and v.at != _sample_mode(result))
+    ]
+    if not views:
+        return [*panels, *_selection_panels(result, first)]
+    panels = panels + [partial(loading_frequencies, mode=view.at) for view in views]
+    main = max(views, key=lambda view: len(view.loadings))
+    rows = _selection_panels(result, main.at)[1:]
+    spans: list[Panel] = [partial(intervals, mode=main.at)] * main.has_intervals
+    # Where every row is always selected, its frequency says nothing.
+    always = main.frequency.size and main.frequency.max(1).min() >= result.threshold
+    more = [*spans, *rows] if always else [*rows, *spans]
+    return panels + [*more, stable_shares][: max(6 - len(panels), -len(panels) % 3)]
+
+
 def _one_mode_panels(result: Any, mode: Mode, color: Any) -> list[Panel]:
     view = ModeView.of(result, mode)
     panels: list[Panel] = [partial(loadings, mode=view.at)]
@@ -129,6 +149,9 @@ def _filled(panels: list[Panel], result: Any) -> list[Panel]:
 def _panels(result: Any, mode: Mode | None, color: Any) -> list[Panel]:
     if isinstance(result, SupportStability):
         return [partial(frequencies, mode=mode), support_sizes, jaccard_histogram, jaccard_matrix]
+    if is_split(result):
+        modes = shared_modes(result) if mode is None else [mode]
+        return [split_half, *(partial(split_half, mode=m) for m in modes)]
     if mode is not None:
         return _one_mode_panels(result, mode, color)
     if hasattr(result, "_panels"):
@@ -138,9 +161,7 @@ def _panels(result: Any, mode: Mode | None, color: Any) -> list[Panel]:
         return _simulation_panels(result)
     panels = _mode_panels(result, color)
     if hasattr(result, "loading_frequency"):
-        panels += _selection_panels(result, mode_of(result, None))
-        filler = stable_shares if hasattr(result, "modes") else intervals
-        return panels + [filler] * (len(panels) == 5)
+        return _stability_panels(result, panels)
     if hasattr(result, "candidates"):
         return _filled([scree, *panels], result)
     if hasattr(result, "best_index"):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.collections import PathCollection
+from matplotlib.lines import Line2D
 from matplotlib.patheffects import withStroke
 from matplotlib.ticker import FuncFormatter, Locator
 
@@ -22,6 +23,8 @@ MARGIN = 1.4  # Inches that the title, legend and axis take from a panel.
 _LONGEST, _MOST_TICKS = 40, 120
 _ALL_NAMED, _OUTERMOST = 40, 12  # More names than these hide the points.
 _FAR_ENOUGH = 0.3  # Of the cloud's radius, for two names not to compete.
+_REACHES = 1.0, 2.5, 4.5  # Multiples of a name's usual distance from its point.
+_CLEARANCE = 6.0  # Points between a name and any other mark, if it has no line.
 _SIDES = [(1, 1), (-1, 1), (1, -1), (-1, -1), (1, 0), (-1, 0), (0, 1), (0, -1)]
 
 
@@ -83,9 +86,9 @@ def name_ticks(axis: Any, labels: Sequence[Any] | Array) -> None:
         tick.label1.update(LITERAL)
 
 
-def _move(name: Any, side: tuple[int, int]) -> Any:
+def _move(name: Any, side: tuple[int, int], reach: float) -> Any:
     right, up = side
-    name.xyann = (4 if up else 6) * right, (3 if right else 6) * up
+    name.xyann = reach * (4 if up else 6) * right, reach * (3 if right else 6) * up
     name.set(ha=("center", "left", "right")[right], va=("center", "bottom", "top")[up])
     return name
 
@@ -93,7 +96,8 @@ def _move(name: Any, side: tuple[int, int]) -> Any:
 class _Placer(Artist):
     """Just before names are drawn, moves each to a free side of its point, or hides it.
 
-    A name that is ``needed`` may cover points, but never another name.
+    A name that could be taken for another point's stands further off, with a line to its own. One
+    that is ``needed`` may cover points, but never another name.
     """
 
     zorder = 0
@@ -103,25 +107,42 @@ class _Placer(Artist):
         self.names, self.needed = names, needed
         self.set_in_layout(False)
 
+    def _place(self, name: Any, marks: Array, taken: list[Any], renderer: Any) -> float:
+        """Move a name, add its box to those taken, and return its reach, or 0 if it has no room."""
+        ax: Any = self.axes
+        point, gap = ax.transData.transform(name.xy), renderer.points_to_pixels(_CLEARANCE)
+        others, outward = marks[(marks != point).any(1)], point - np.median(marks, 0)
+        sides = sorted(_SIDES, key=lambda side: -outward @ side / math.hypot(*side))
+        best: tuple[float, Any] = (math.inf if name in self.needed else 1, None)
+        for reach, side in itertools.product(_REACHES, sides):
+            box = _move(name, side, reach).get_window_extent(renderer).padded(1.0)
+            if box.count_overlaps(taken) or ax.bbox.count_contains(box.corners()) < 4:
+                continue
+            covered = box.padded(gap if reach == 1.0 else gap / 3.0).count_contains(others)
+            if covered < best[0]:
+                best = covered, (side, reach, box)
+            if not covered:
+                break
+        if best[1] is None:
+            return 0.0
+        side, reach, box = best[1]
+        _move(name, side, reach)
+        taken.append(box)
+        return reach
+
     def draw(self, renderer: Any) -> None:
         ax: Any = self.axes
-        taken: list[Any] = []
         dots = [group for group in ax.collections if isinstance(group, PathCollection)]
-        marks = np.vstack([np.asarray(group.get_offsets()) for group in dots])
-        marks = ax.transData.transform(marks)
+        marks = ax.transData.transform(np.vstack([np.asarray(d.get_offsets()) for d in dots]))
+        taken: list[Any] = []
         for name in self.names:
             name.set_visible(True)
-            outward = ax.transData.transform(name.xy) - np.median(marks, 0)
-            free = []
-            for side in sorted(_SIDES, key=lambda side: -outward @ side / math.hypot(*side)):
-                box = _move(name, side).get_window_extent(renderer).padded(1.0)
-                if not box.count_overlaps(taken) and ax.bbox.count_contains(box.corners()) == 4:
-                    free.append((box.padded(1.0).count_contains(marks), side, box))
-                    if not free[-1][0]:
-                        break
-            covered, side, box = min(free, key=lambda place: place[0], default=(1, side, box))
-            _move(name, side).set_visible(bool(free) and (not covered or name in self.needed))
-            taken += [box] * name.get_visible()
+            reach = self._place(name, marks, taken, renderer)
+            name.set_visible(reach > 0.0)
+            if reach > 1.0:
+                start = ax.transData.transform(name.xy)
+                end = start + renderer.points_to_pixels(1.0) * np.array(name.xyann)
+                Line2D(*np.stack([start, end], 1), color=name.get_color(), lw=0.5).draw(renderer)
 
 
 def _outermost(points: Array, count: int) -> list[int]:
