@@ -1,7 +1,7 @@
 site_name: fastmultiway
 nav:
   - index.md
-  - Guides: [tucker.md, stability.md, statis.md, findings.md, plots.md, data.md, simulation.md]
+  - Guides: [tucker.md, stability.md, cp.md, statis.md, findings.md, plots.md, data.md, simulation.md]
   - Reference: [methods.md, accuracy.md, performance.md, limits.md, from-other-packages.md, api.md]
   - architecture.md
 plugins:

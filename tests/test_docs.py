@@ -1,17 +1,12 @@
 """The examples, and the code in the README and the manual."""
 
-import re
-import shutil
-
 import pytest
 
-from .support import ROOT, python, reference
+from asv_benchmarks.gallery import PAGES, code_of, figures_of, run
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCKS = {
-    page.name: re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
-    for page in PAGES
-}
+from .support import ROOT, python
+
+pytestmark = pytest.mark.needs_jit
 
 
 @pytest.mark.parametrize(
@@ -27,9 +22,14 @@ def test_examples_run(arguments, expected, tmp_path):
     assert expected in python(ROOT / "examples" / arguments[0], *arguments[1:], cwd=tmp_path)
 
 
-@pytest.mark.parametrize("page", [page for page, blocks in BLOCKS.items() if blocks])
-def test_the_code_of_each_page_runs(page, tmp_path):
-    code = "\n".join(BLOCKS[page])
-    for name in re.findall(r'read_csv\("(.*?)"', code):
-        shutil.copy(reference(f"data/{name}"), tmp_path)
-    assert "Traceback" not in python("-c", code, cwd=tmp_path)
+@pytest.mark.parametrize("name", [name for name, page in PAGES.items() if code_of(page)])
+def test_each_page_runs_in_an_empty_folder(name, tmp_path, monkeypatch):
+    monkeypatch.delenv("FASTMULTIWAY_REFERENCE", raising=False)
+    run(PAGES[name], tmp_path)
+    if name != "README.md":  # Which borrows its figures.
+        assert figures_of(PAGES[name]) <= {path.name for path in tmp_path.iterdir()}
+
+
+def test_the_manual_shows_every_figure_that_it_keeps():
+    shown = set().union(*map(figures_of, PAGES.values()))
+    assert shown == {path.name for path in (ROOT / "docs" / "figures").iterdir()}
