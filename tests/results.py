@@ -55,6 +55,26 @@ def result_of(kind):
     return MAKERS[kind]()
 
 
+def figures_of(result):
+    """Fingerprints of a result's arrays, and of its scores for complete new rows."""
+    figures = {name: array.values for name, array in result.to_xarray().items()}
+    fit = getattr(result, "fit", None) or getattr(result, "best", result)
+    if hasattr(fit, "transform"):
+        shape = fit.labels.shape
+        tables = (6, 5) if fit.labels.name(0) == "$gene^$" else (5, 6)
+        cells = np.sin(np.arange(np.prod(shape if len(shape) > 1 else tables)) ** 2.0)
+        if len(shape) > 1:
+            figures |= {f"scores {m}": fit.transform(cells.reshape(shape), m) for m in (0, 1)}
+        else:
+            figures["scores"] = fit.transform(cells.reshape(tables))
+    numbers = {
+        k: np.nan_to_num(v.astype(float)).ravel()
+        for k, v in figures.items()
+        if v.dtype.kind in "fiub"
+    }
+    return {k: [np.abs(v).sum(), v @ np.cos(np.arange(v.size))] for k, v in numbers.items()}
+
+
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     folder.mkdir(parents=True)

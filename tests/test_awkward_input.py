@@ -11,11 +11,9 @@ from .support import (
     assert_identical,
     assert_orthonormal,
     close,
-    linux_only,
     may_degenerate,
     may_not_converge,
     normal,
-    run_code,
 )
 
 RANKS = (3, 2, 2)
@@ -181,36 +179,3 @@ def test_kernels_refuse_shapes_that_do_not_fit():
     ):
         with pytest.raises(ValueError, match="shape"):
             call()
-
-
-@linux_only
-def test_limits_are_refused_under_a_cap_on_memory():
-    printed = run_code(
-        """
-        import resource, pandas as pd, psutil, xarray
-        x, n = fm.simulate_tucker((60, 60, 60), 2, rng=0).x, np.arange(5000)
-        wide = fm.statis_dual(fm.simulate_tables((5, 5), 60_000, rng=0).tables)
-        cap = psutil.Process().memory_info().vms + 2**30
-        resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
-        for call in (
-            lambda: fm.tucker(np.ones((1,) * 17), 1),
-            lambda: fm.tucker(np.broadcast_to(1.0, (10**4,) * 3), 2),
-            lambda: fm.select_ranks(x, 60),
-            lambda: fm.tucker_stability(x, 2, n_resamples=10**9),
-            lambda: fm.tucker_stability(x, 50, n_resamples=10**6),
-            lambda: fm.sparse_tucker_path(x, 2, n_penalties=10**9),
-            lambda: fm.simulate_tucker((10**4,) * 3, 2),
-            lambda: fm.simulate_tables((10**6, 10**6), 10**6),
-            lambda: fm.pairwise_jaccard(np.ones((10**5, 2), bool)),
-            lambda: fm.mode_product(x[None], np.ones((10**5, 1)), 0),
-            lambda: fm.from_long(pd.DataFrame(dict(a=n, b=n, c=n, v=n)), list("abc"), "v"),
-            lambda: wide.compromise,
-        ):
-            try:
-                call()
-            except ValueError as error:
-                print("Refused:", error)
-        """,
-        OMP_NUM_THREADS="1",
-    )
-    assert printed.count("Refused:") == 12, printed

@@ -367,7 +367,11 @@ def test_other_coordinates_stay_with_the_result(tmp_path):
     assert dataset.arm.values.tolist() == ARMS.tolist() and dataset.study == "pilot"
     close(dataset.core, x.core)
     close(dataset.core_, fit.core)
-    assert fit.labels.table(0, {"n": 1}).arm.to_dict() == ARMS.to_dict()
+    assert fit.diagnostics(x, "site").arm.to_dict() == ARMS.to_dict()
+    stability = fm.tucker_stability(x, 2, l1=0.1, n_resamples=2, rng=0)
+    for table in (stability.table("site"), stability.modes["site"].table()):
+        assert table["arm"].to_dict() == ARMS.to_dict()
+    assert stability.to_xarray().arm.values.tolist() == ARMS.tolist()
     assert list(fit.loadings("site")) == [1, 2]
     assert fm.statis(x).to_xarray().arm.values.tolist() == ARMS.tolist()
 
@@ -418,6 +422,29 @@ def test_joins():
         fm.from_tables([late, late.rename(str)], join="outer")
     with pytest.raises(ValueError, match="has 1 and not 2"):
         fm.from_tables([polars(late), polars(late[1:])], join="outer")
+
+
+def test_scores_of_new_rows_have_their_labels():
+    fit, new = fm.hosvd(CUBE[:9], 2), CUBE[:8:-1]
+    scores = fit.transform(new, as_frame=True)
+    assert list(scores.index) == ["s11", "s10", "s9"]
+    close(scores.values, fit.transform(new.values))
+    assert list(fit.transform(CUBE.sel(site="s10"), as_frame=True).index) == ["s10"]
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["tucker_stability", "sparse_tucker_path", "statis_dual_stability", "sparse_statis_dual_path"],
+)
+def test_a_mistyped_option_names_the_public_function(name):
+    with pytest.raises(TypeError, match=rf"^{name}\(\).*'scael'. Did you mean 'scale'"):
+        getattr(fm, name)(CUBE, 2, scael=True)
+
+
+def test_like_warnings_become_one():
+    with pytest.warns(fm.DegeneracyWarning, match="'a'") as caught:
+        fm.statis_dual([TABLE, *[TABLE.assign(a=1.0)] * 30])
+    assert len(caught) == 1
 
 
 def test_a_pyttb_tensor():

@@ -10,10 +10,11 @@ import xarray as xr
 import fastmultiway as fm
 from fastmultiway._data.results import Result
 
-from .results import MAKERS, TABLES, X, result_of
+from .results import MAKERS, TABLES, X, figures_of, result_of
 from .support import ROOT, assert_identical, close
 
 FORMAT_1 = ROOT / "tests" / "data" / "format_1"
+RELEASE_0_1 = json.loads((FORMAT_1.parent / "format_1.json").read_text(encoding="utf-8"))
 every_kind = pytest.mark.parametrize("kind", MAKERS)
 
 
@@ -38,7 +39,8 @@ def test_files_of_format_1_open_whole(kind, tmp_path):
     path = FORMAT_1 / f"{kind}.npz"
     saved = fm.load(path)
     assert type(saved) is type(result_of(kind))
-    assert saved.summary() and saved.to_xarray().keys() == result_of(kind).to_xarray().keys()
+    absent = result_of(kind).to_xarray().keys() - saved.to_xarray().keys()
+    assert saved.summary() and all(name.endswith("p_value") for name in absent)  # None was saved.
     with np.load(path) as before:
         fields = json.loads(before["fastmultiway"].tobytes())["result"]["record"][1]
         plain = {name: value for name, value in fields.items() if not isinstance(value, dict)}
@@ -54,6 +56,17 @@ def test_files_of_format_1_open_whole(kind, tmp_path):
             np.testing.assert_equal(getattr(saved, name), value, err_msg=name)
     saved.save(tmp_path / "again.npz")
     assert_identical(fm.load(tmp_path / "again.npz"), saved)
+
+
+@pytest.mark.parametrize("kind", RELEASE_0_1)
+def test_files_of_format_1_say_what_their_release_said(kind):
+    """The expected figures are what release 0.1.0 gives for the same files.
+
+    They leave out the `coordinates` of sparse STATIS, whose definition has changed.
+    """
+    found = figures_of(fm.load(FORMAT_1 / f"{kind}.npz"))
+    for name, expected in RELEASE_0_1[kind].items():
+        close(np.asarray(found[name], float), np.array(expected, float), 1e-9)
 
 
 def test_saved_fits_still_score_new_data():

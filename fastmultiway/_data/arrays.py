@@ -8,7 +8,7 @@ import numpy as np
 
 from .._kernels.products import total_squares, total_squares_in_parallel
 from .checks import MAX_CELLS, MAX_MODES, Array, within_limit
-from .columns import is_frame, read_index
+from .columns import as_pandas_frame, is_frame, read_index
 from .keys import as_levels, counts_from_zero, positions, same_labels, trimmed
 from .labels import Coordinate, Labels, distinct_names
 from .notices import is_from
@@ -264,8 +264,16 @@ def conform(
     return values, Labels(values.shape, like.names, labels.levels, labels.coordinates)
 
 
-def every_label(labels: Labels) -> Iterable[Any]:
-    return (label for rows in labels.levels or () if rows is not None for label in rows)
+def read_beside(x: Any, like: Labels, name: str, measured: bool = True) -> tuple[Array, Labels]:
+    """`read_labelled`, where a fit's variables are never IDs and a mode's name always is."""
+    if not is_frame(x) and not isinstance(x, list | tuple):
+        return read_labelled(x, name)
+    known = {label for rows in like.levels or () if rows is not None for label in rows.tolist()}
+    if is_frame(x) and hasattr(x, "shape"):
+        keys = [key for key in like.names or () if key in x.columns and key not in known]
+        if len(keys) == 1:
+            x = as_pandas_frame(x, name).set_index(keys[0])
+    return read_labelled(x, name, known, measured)
 
 
 def read_like(x: Any, like: Labels, name: str, free: int | None = None) -> tuple[Array, Labels]:
@@ -273,8 +281,7 @@ def read_like(x: Any, like: Labels, name: str, free: int | None = None) -> tuple
 
     The mode ``free`` may hold any rows, and a single one may come without that mode.
     """
-    known = list(every_label(like)) if is_frame(x) or isinstance(x, list | tuple) else None
-    values, labels = read_labelled(x, name, known)
+    values, labels = read_beside(x, like, name)
     _check_modes(values, name, 1)
     if is_from(x, "pandas", "Series") and is_default(x.index):
         rows = like.levels or ()

@@ -70,6 +70,13 @@ def as_pandas(column: Any) -> Any:
     return pandas.Index(column.to_list(), tupleize_cols=False).array
 
 
+def as_pandas_frame(frame: Any, name: str) -> Any:
+    if is_from(frame, "pandas", "DataFrame"):
+        return frame
+    columns = as_frame(frame, name).iter_columns()
+    return optional("pandas").DataFrame({column.name: as_pandas(column) for column in columns})
+
+
 def _distinct(column: Any) -> tuple[Array, Any]:
     """Each cell's number among the distinct values, with -1 for a null, and those values."""
     narwhals = optional("narwhals")

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import as_matrix, conform, every_label, modes_of_axes, read_labelled
+from .arrays import as_matrix, conform, modes_of_axes, read_beside, read_labelled
 from .checks import Array, is_sequence
-from .columns import as_frame, as_pandas, is_frame, read_index
+from .columns import as_pandas, as_pandas_frame, is_frame, read_index
 from .identifiers import Naming, naming_by_header
 from .keys import (
     are_unrelated,
@@ -114,18 +114,10 @@ def _id_column(frame: Any, rows: Labels) -> Any:
     return next(holding, next(iter(like_ids), None))
 
 
-def _pandas_frame(values: Any, name: str) -> Any:
-    pandas = optional("pandas")
-    if is_from(values, "xarray", "Dataset"):
-        return values.reset_coords(drop=True).to_dataframe()[list(values.data_vars)]
-    if is_from(values, "pandas", "DataFrame"):
-        return values
-    columns = as_frame(values, name).iter_columns()
-    return pandas.DataFrame({column.name: as_pandas(column) for column in columns})
-
-
 def _matched_frame(values: Any, rows: Labels, name: str, exact: bool = False) -> Any:
-    frame = _pandas_frame(values, name)
+    if is_from(values, "xarray", "Dataset"):
+        values = values.reset_coords(drop=True).to_dataframe()[list(values.data_vars)]
+    frame = as_pandas_frame(values, name)
     found = _index_labels(frame.index, rows)
     unnamed_numbers = frame.index.name is None and frame.index.dtype.kind == "i"
     if unnamed_numbers and (header := _id_column(frame, rows)) is not None:
@@ -228,7 +220,7 @@ def _broadcast_modes(own: Labels, labels: Labels, name: str) -> list[int]:
 
 def read_broadcast(given: Any, labels: Labels, name: str) -> Array:
     """A float64 array with an axis for each mode, of that mode's size or of size 1."""
-    values, own = read_labelled(given, name, every_label(labels), measured=False)
+    values, own = read_beside(given, labels, name, measured=False)
     count, shape = len(labels.shape), values.shape
     if values.ndim <= count:
         modes = _broadcast_modes(own, labels, name)
@@ -246,9 +238,29 @@ def read_broadcast(given: Any, labels: Labels, name: str) -> Array:
     return np.ascontiguousarray(values, np.float64)
 
 
+def _own_labels(x: Any, like: Labels) -> Labels:
+    """Of data that `read_like` has accepted, in the order that they were given in."""
+    return read_beside(x, like, "x", measured=False)[1]
+
+
+def laid_out_as(x: Any, cells: Array, like: Labels) -> Array:
+    """Cells in a fit's order, put back in the order of the user's ``x``."""
+    own = _own_labels(x, like)
+    return conform(cells, like, own, "x")[0] if own.names else cells
+
+
+def broadcast_like(given: Any, x: Any, like: Labels, name: str, free: int) -> Array:
+    """An array that broadcasts against ``x``, put in the order that `read_like` gave to ``x``."""
+    own = _own_labels(x, like)
+    if not own.names:
+        return read_broadcast(given, like, name)
+    cells = np.broadcast_to(read_broadcast(given, own, name), own.shape)
+    return np.ascontiguousarray(conform(cells, own, like, name, free)[0])
+
+
 def in_order(given: Any, rows: Labels, name: str, axis: int = 0) -> tuple[Array, Labels]:
     """A matrix or vector whose ``axis`` follows a mode's rows, even if it came transposed."""
-    values, own = read_labelled(given, name, every_label(rows), measured=False)
+    values, own = read_beside(given, rows, name, measured=False)
     if not own.names or values.ndim not in (1, 2):
         return values, own
     axis = min(axis, values.ndim - 1)
@@ -277,9 +289,17 @@ def _without_default_numbers(labels: Labels, other: Labels) -> Labels:
     return Labels(labels.shape, labels.names, tuple(levels))
 
 
-def matched_pair(a: Any, b: Any, names: tuple[str, str] = ("a", "b")) -> tuple[Array, Array]:
-    """Two finite matrices, with the rows of the second in the order of the first's."""
-    values, labels = read_labelled(a, names[0], measured=False)
+def matched_pair(
+    a: Any, b: Any, names: tuple[str, str] = ("a", "b"), *, numeric_ids: bool = True
+) -> tuple[Array, Array]:
+    """Two finite matrices, with the rows of the second in the order of the first's.
+
+    Without ``numeric_ids``, every numeric column of ``a`` holds values, whatever its header.
+    """
+    known = None
+    if is_frame(a) and not numeric_ids:
+        known = as_pandas_frame(a, names[0]).select_dtypes("number").columns
+    values, labels = read_labelled(a, names[0], known, measured=False)
     first = as_matrix(values, names[0])
     if labels.names is None:
         return first, as_matrix(b, names[1])

@@ -9,8 +9,8 @@ from .._algebra.subspaces import Effort
 from .._algebra.workspace import Factors
 from .._data import checks
 from .._data.checks import Array
-from .._data.labels import Labels
 from .._data.keys import same_labels
+from .._data.labels import Labels
 from .._data.matching import matrix_like, read_broadcast
 from .._data.observed import Source, compact
 from .result import MultiwayFit
@@ -30,11 +30,14 @@ def _factors_of(earlier: MultiwayFit, labels: Labels) -> list[Any]:
     """An earlier fit's factors, with their labels where those are the data's."""
     if len(earlier.reduced) != len(labels.shape):
         return []
+    by_name = labels.names and set(labels.names) == set(earlier.labels.names or ())
+    theirs = map(earlier.labels.mode, labels.names or ()) if by_name else range(len(labels.shape))
     return [
-        earlier.loadings(mode)
-        if factor is not None and same_labels(labels.given(mode), earlier.labels.given(mode))
-        else factor
-        for mode, factor in enumerate(earlier.reduced)
+        earlier.loadings(other)
+        if earlier.reduced[other] is not None
+        and same_labels(labels.given(mode), earlier.labels.given(other))
+        else earlier.reduced[other]
+        for mode, other in enumerate(theirs)
     ]
 
 

@@ -12,7 +12,7 @@ from .._data import checks
 from .._data.arrays import read_like
 from .._data.checks import Array
 from .._data.labels import Labels, Mode
-from .._data.matching import read_broadcast
+from .._data.matching import broadcast_like, laid_out_as
 from .._data.preprocessing import Preprocessing, other_modes
 from .._data.results import Report, Result, Table, convergence, freeze, percent
 from .._kernels.products import PARALLEL_CELLS
@@ -149,7 +149,9 @@ class MultiwayFit(Result):
             )
         values, labels = read_like(new, self.labels, "new", mode)
         weights = (
-            None if cell_weights is None else read_broadcast(cell_weights, labels, "cell_weights")
+            None
+            if cell_weights is None
+            else broadcast_like(cell_weights, new, labels, "cell_weights", mode)
         )
         scores = np.zeros((values.shape[mode], 0))
         if core.size:
@@ -171,14 +173,14 @@ class MultiwayFit(Result):
         """Which cells of ``x`` lie so far from the model that a robust fit gives them no weight.
 
         That is 4.685 noise SDs, where a cell's SD is its sample's scale times its variable's.
-        Returns a boolean array shaped like the fitted data. Gaps are False.
+        Returns a boolean array laid out like ``x``. Gaps are False.
         """
         residuals = self._residuals(x)[1]
         for weights in (self._scoring.weights, self._scoring.row_weights):
             residuals *= 1.0 if weights is None else np.sqrt(weights)
         roles = Roles.usual(self.preprocessing, residuals.ndim)
         noise = self._scoring.noise or NoiseScales.estimate(residuals, roles, self._noise_floor())
-        return np.abs(noise.standardized(residuals)) >= BISQUARE
+        return laid_out_as(x, np.abs(noise.standardized(residuals)) >= BISQUARE, self.labels)
 
     def _leverage(self, mode: int) -> Array:
         factor = self.reduced[mode]

@@ -9,8 +9,8 @@ import numpy as np
 
 from .._algebra.ranks import Ranks, count_parameters
 from .._data import checks
-from .._data.arrays import as_matrix
 from .._data.checks import Array
+from .._data.matching import matched_pair
 
 _KEPT = 0.9  # With no noise floor, the pick keeps this share of what the "noise" pick explains.
 _NEAR_MISS, _EDGE_SCALES = 0.85, 3.0  # For a second look at weak components; set by simulation.
@@ -236,7 +236,7 @@ def pick_ranks(
     if isinstance(criterion, str) and criterion == "cv":
         raise ValueError('"cv" needs the data, not a table. Use select_ranks(x, criterion="cv").')
     checks.choice(criterion, "criterion", CRITERIA)
-    ranks, errors = as_matrix(candidates, "candidates"), as_matrix(sse, "sse")
+    ranks, errors = matched_pair(candidates, sse, ("candidates", "sse"), numeric_ids=False)
     sizes = tuple(checks.whole(size, "Each size in shape") for size in np.atleast_1d(shape))
     if ranks.shape != (errors.size, len(sizes)) or not ranks.size:
         raise ValueError(

@@ -1,4 +1,4 @@
-"""Resampling schemes. Each gives weights on the rows, or new noise for a fitted signal."""
+"""Resampling schemes. Each gives weights on the rows, which are all 1 if it draws noise instead."""
 
 from typing import Any, NamedTuple
 
@@ -96,23 +96,3 @@ class Design(NamedTuple):
                 weights[0::2, units] = places < size // 2
                 weights[1::2, units] = places >= size - size // 2
         return weights[:, self.unit_of_row]
-
-    def noise(self, pools: list[Array], out: Array, seed: int) -> None:
-        """Fill ``out``, whose first axis is the rows, with noise like each stratum's pool."""
-        rng = np.random.default_rng(seed)
-        for rows, pool in zip(self.strata, pools, strict=True):
-            shape = (len(rows), *out.shape[1:])
-            if self.scheme == "residual":
-                draws = pool.take(rng.integers(len(pool), size=shape))
-            else:
-                draws = rng.standard_normal(shape)
-                draws *= pool[0]
-            out[rows if len(pools) > 1 else slice(None)] = draws
-
-    def pools(self, residuals: Array) -> list[Array]:
-        """Per stratum, the residuals to draw from, or their SD. NaN marks a gap."""
-        pools = [residuals[rows][~np.isnan(residuals[rows])] for rows in self.strata]
-        pools = [pool if pool.size else np.zeros(1) for pool in pools]
-        if self.scheme == "residual":
-            return [pool - pool.mean() for pool in pools]
-        return [np.sqrt(np.square(pool).mean(keepdims=True)) for pool in pools]
