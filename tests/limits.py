@@ -24,7 +24,7 @@ COUNT = np.arange(5000)
 
 WITH_RANKS = [
     fm.tucker, fm.hosvd, fm.sparse_tucker, fm.sparse_tucker_path, fm.tucker_stability,
-    fm.select_ranks,
+    fm.select_ranks, fm.cp, fm.sparse_cp, fm.cp_stability, fm.select_cp_rank, fm.split_half,
 ]  # fmt: skip
 OF_ARRAYS = [
     *(partial(lambda f, x, **options: f(x, 2, **options), f) for f in WITH_RANKS),
@@ -59,6 +59,7 @@ def cells():
     yield partial(fm.mode_product, X[None], np.ones((10**5, 1)), 0)
     yield partial(fm.multi_mode_product, X, [np.ones((2000, 60))] * 3)
     yield partial(fm.tucker_stability, X, 50, n_resamples=10**6)
+    yield partial(fm.cp_stability, LONG, 2, n_resamples=10**6)
     yield partial(fm.statis_dual_stability, WIDE, n_nonzero=2, n_resamples=10**6)
     yield partial(getattr, fm.statis_dual(WIDE), "compromise")
     yield partial(fm.statis_dual(WIDE).cross_product, 0)
@@ -78,6 +79,8 @@ def squares():
     yield partial(fm.sparse_tucker_path, LONG, UNREDUCED, modes=0)
     yield partial(fm.hosvd(LONG, UNREDUCED).rotate, modes=0)
     yield partial(fm.sparse_tucker(LONG, UNREDUCED, l1=0.0).rotate, "core", modes=0)
+    for function in (fm.cp, fm.sparse_cp, fm.cp_stability, fm.select_cp_rank, fm.split_half):
+        yield partial(function, LONG, 50_000)
     yield partial(fm.congruence, np.ones((3, 50_000)), np.ones((3, 50_000)))
     yield partial(fm.factor_match, [np.ones((3, 50_000))], [np.ones((3, 50_000))])
     yield partial(fm.factor_match, [np.ones((3, 4000))], [np.ones((3, 500_000))])
@@ -85,8 +88,11 @@ def squares():
 
 def counts():
     yield partial(fm.select_ranks, X, 60)
-    for function in (fm.tucker, fm.sparse_tucker, fm.tucker_stability, fm.select_ranks):
-        yield partial(function, X, 2, n_starts=10**9)
+    for function in WITH_RANKS:
+        if function is not fm.hosvd:
+            yield partial(function, X, 2, n_starts=10**9)
+    yield partial(fm.cp_stability, X, 2, n_resamples=10**9)
+    yield partial(fm.split_half, X, 2, n_splits=10**9)
     yield partial(fm.parafac2, TABLES, 2, n_starts=10**9)
     yield partial(fm.tucker_stability, X, 2, n_resamples=10**9)
     yield partial(fm.statis_dual_stability, TABLES, n_resamples=10**9)

@@ -169,7 +169,7 @@ def started(forms):
 
 def weighted(forms):
     weights = np.square(CUBE.isel(site=0, drop=True)) + 0.5
-    fit = fm.tucker(forms.cube(), 2, cell_weights=forms.matrix(weights))
+    fit = fm.tucker(forms.cube(), 2, cell_weights=forms.matrix(weights.T))
     new = forms.turned()
     by_position = weights.broadcast_like(new).sel(gene=new.gene, year=new.year).transpose(*new.dims)
     scores = fit.transform(new, "site", cell_weights=by_position.values, as_frame=True)
@@ -177,6 +177,11 @@ def weighted(forms):
     found = spiked.copy(data=fit.outliers(spiked)).transpose(*MODES)
     assert found.loc["s03", "c", 2002]
     return [*arrays(fit), by_label(scores), named(found)]
+
+
+def held_fixed(forms):
+    known = xr.DataArray(LOADINGS[1], [("gene", LEVELS["gene"]), ("component", ["u", "v"])])
+    return [fm.cp(forms.cube(), 2, fixed={"gene": forms.matrix(known)}).sse]
 
 
 def picked(forms):
@@ -201,6 +206,9 @@ EXACT = {
         fm.sparse_tucker_path(f.cube(), 2, modes="gene", l1=[0.5, 2.0]).best
     ),
     "select_ranks": lambda f: arrays(fm.select_ranks(f.cube(), 3).fit),
+    "cp": lambda f: [*fitted(f, fm.cp(f.cube(), 2, center="site")), *held_fixed(f)],
+    "sparse_cp": lambda f: fitted(f, fm.sparse_cp(f.cube(), 2, n_nonzero={"gene": 4})),
+    "select_cp_rank": lambda f: arrays(fm.select_cp_rank(f.cube(), 3, workers=1).fit),
     "pick_ranks": picked,
     "mode_spectrum": lambda f: fm.mode_spectrum(f.cube()),
     "multiway_anova": lambda f: list(fm.multiway_anova(f.cube()).values()),
@@ -219,7 +227,10 @@ EXACT = {
     "elastic_net": regression,
     "congruence": lambda f: [np.sort(fm.congruence(*pair(f)))],
     "subspace_distance": lambda f: [fm.subspace_distance(*pair(f))],
-    "factor_match": lambda f: [fm.factor_match(pair(f)[:1], pair(f)[1:])],
+    "factor_match": lambda f: [
+        fm.factor_match(pair(f)[:1], pair(f)[1:]),
+        fm.factor_match(fm.cp(f.cube(), 2), fm.cp(f.turned(), 2)),
+    ],
     "support_scores": lambda f: list(fm.support_scores(f.cube(CUBE > 0), f.turned(CUBE > 1))),
     "support_stability": lambda f: [by_label(fm.support_stability(runs(f)).table())],
     "pairwise_jaccard": lambda f: [fm.pairwise_jaccard(runs(f))],
@@ -247,6 +258,7 @@ def resampled_tables(forms):
 
 FREQUENCIES = {
     "tucker_stability": lambda f: resampled(f, fm.tucker_stability, 2),
+    "cp_stability": lambda f: resampled(f, fm.cp_stability, 2, n_starts=2),
     "statis_dual_stability": resampled_tables,
 }
 UNLABELLED = {"false_selection_bound", "fold", "load", "precompile"}
@@ -254,7 +266,7 @@ UNLABELLED = {"false_selection_bound", "fold", "load", "precompile"}
 
 def test_every_public_function_is_covered():
     public = {name for name in fm.__all__ if inspect.isfunction(getattr(fm, name))}
-    left = public - EXACT.keys() - FREQUENCIES.keys() - UNLABELLED
+    left = public - EXACT.keys() - FREQUENCIES.keys() - UNLABELLED - {"split_half"}
     assert {name for name in left if not name.startswith("simulate_")} == set()
 
 
@@ -282,3 +294,13 @@ def test_the_same_frequencies(name, library):
     mean = (found + wanted) / 2.0
     assert np.ptp(wanted) > 0.5  # So that rows in the wrong order would show.
     assert (np.abs(found - wanted) <= 4.0 * np.sqrt(2.0 * mean * (1.0 - mean) / RESAMPLES)).all()
+
+
+@every_library
+def test_the_same_halves(library):
+    """There is one way to halve two groups, so the score has no randomness."""
+    found, wanted = (
+        fm.split_half(f.cube(), 2, groups=f.column(ARMS), n_splits=2, rng=0, workers=1).scores
+        for f in (Forms(library, 1), Forms())
+    )
+    close(1.0 - found, 1.0 - wanted, 1e-2)

@@ -434,7 +434,14 @@ def test_scores_of_new_rows_have_their_labels():
 
 @pytest.mark.parametrize(
     "name",
-    ["tucker_stability", "sparse_tucker_path", "statis_dual_stability", "sparse_statis_dual_path"],
+    [
+        "tucker_stability",
+        "sparse_tucker_path",
+        "cp_stability",
+        "split_half",
+        "statis_dual_stability",
+        "sparse_statis_dual_path",
+    ],
 )
 def test_a_mistyped_option_names_the_public_function(name):
     with pytest.raises(TypeError, match=rf"^{name}\(\).*'scael'. Did you mean 'scale'"):
