@@ -15,6 +15,7 @@ pytestmark = pytest.mark.needs_jit
         (["quickstart.py"], "Receptor component 4"),
         (["tucker3_tutorial.py"], "The elbow of its printed table is (2, 2, 1)"),
         (["sparse_statis_dual.py"], "flavanoids"),
+        (["fluorescence.py"], "Split halves"),
         (["bootstrap_study.py", "--draws", "1"], "parametric"),
     ],
 )

@@ -117,8 +117,10 @@ def test_an_ordered_mode_is_drawn_on_its_own_axis(days, places):
 
 def test_numbers_that_only_name_rows_get_no_curve():
     x = study([1, 2, 3]).assign_coords(subject=range(101, 121))
-    for fit in (fm.tucker(x, 2), fm.tucker(x.rename(subject="cow"), 2, center=0)):
+    for fit in (fm.tucker(x, 2), fm.tucker(x.rename(subject="cow"), 2)):
         assert fm.plot.loadings(fit).images
+    assert fm.plot.loadings(fm.tucker(x.rename(day="treatment"), 2), mode=2).images
+    assert fm.plot.loadings(fm.tucker(x, 2, center="day"), mode=2).lines
     waves = np.sin(np.outer(np.linspace(0.0, 3.0, 50), [1, 2]))
     assert fm.plot.loadings(fm.tucker(waves @ normal(2, 6), 2)).lines
 

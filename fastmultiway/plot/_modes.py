@@ -16,8 +16,9 @@ _MOST_COMPONENTS = 2000
 _FEW_ROWS = 30
 
 
-def centred_modes(fit: Any) -> tuple[int, ...]:
-    return getattr(getattr(fit, "preprocessing", None), "center", ())
+def sample_mode(fit: Any) -> int:
+    """The mode of replicates: the first that was centred across, or else the first of all."""
+    return next(iter(getattr(getattr(fit, "preprocessing", None), "center", ())), 0)
 
 
 def component_shares(fit: Any) -> tuple[Array, ...] | None:
@@ -80,7 +81,7 @@ class ModeView:
     def scale(self) -> Scale | None:
         if self.smooth:
             return any_scale(self.labels)
-        samples = self.at in centred_modes(self.fit)
+        samples = self.at == sample_mode(self.fit) and len(self.fit.labels.shape) > 1
         return scale_of(self.labels, factors_of(self.fit)[self.at], samples)
 
     @property

@@ -16,6 +16,10 @@ _IDENTIFIER = re.compile(
     r"(?i:(.*[ _.-])?(id|subject|sample|patient|participant|individual|infant|animal|mouse|site"
     r"|gene|taxon|otu|variable|feature|item|batch)s?([ _.-]?(no|number))?)|.*[a-z]I[Dd]"
 )
+_CONTINUUM = re.compile(
+    r"(?i)time|wave|freq|(?<![a-z])(t|second|minute|hour|day|week|month|quarter|year|age|date|visit"
+    r"|occasion|period|session|step|lag|dose|depth|temperature|emission|excitation|nm)s?(?![a-z])"
+)
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?")  # "007" is a code.
 # Unlabelled rows are a spectrum or a series if this many follow each other this closely.
 _FEWEST_IN_A_SERIES, _LEAST_AUTOCORRELATION = 20, 0.9
@@ -93,8 +97,15 @@ def any_scale(labels: Labels) -> Scale:
     return own or Scale(np.arange(labels.shape[0]), levels)
 
 
+def _may_be_codes(places: Array, name: str, samples: bool) -> bool:
+    if _CONTINUUM.search(name) or (places % 1).any():
+        return False
+    counts_rows = places.min() in (0, 1) and np.ptp(places) == len(places) - 1
+    return bool(samples or counts_rows or _IDENTIFIER.fullmatch(name))
+
+
 def scale_of(labels: Labels, loadings: Array | None = None, samples: bool = False) -> Scale | None:
-    """The scale of one mode, or None if it has no order. ``samples`` were centred across."""
+    """The scale of one mode, or None if it has no order. ``samples`` are replicates."""
     levels = labels.given(0)
     if labels.shape[0] < 2:
         return None
@@ -103,8 +114,7 @@ def scale_of(labels: Labels, loadings: Array | None = None, samples: bool = Fals
     scale = any_scale(labels) if levels is None else _scale_of_labels(levels)
     if scale is None or scale.names is not None or scale.places.dtype.kind == "M":
         return scale
-    doubtful = levels is None or samples or _IDENTIFIER.fullmatch(labels.name(0))
-    if doubtful and (scale.places % 1 == 0).all():
+    if levels is None or _may_be_codes(scale.places, labels.name(0), samples):
         along = None if loadings is None else loadings[np.argsort(scale.places)]
         return scale if along is not None and _runs_smoothly(along) else None
     return scale

@@ -22,7 +22,7 @@ from ._choices import path, scree
 from ._halves import is_split, shared_modes, split_half
 from ._loadings import loadings, profiles
 from ._models import biplot, core, shares
-from ._modes import ModeView, centred_modes, component_shares
+from ._modes import ModeView, component_shares, sample_mode
 from ._scores import scores
 from ._stability import (
     frequencies,
@@ -63,7 +63,7 @@ def _sample_mode(result: Any) -> int:
     """The mode that was resampled, or else centred across, or else the first."""
     if hasattr(result, "loading_frequency"):
         return getattr(result, "mode", 0)
-    return next(iter(centred_modes(fit_in(result))), 0)
+    return sample_mode(fit_in(result))
 
 
 def _reduced_views(result: Any) -> list[ModeView]:
