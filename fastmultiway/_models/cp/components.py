@@ -81,7 +81,7 @@ def core_consistency(data: Observed, weights: Array, units: Sequence[Array]) -> 
         residuals -= data.values
         residuals *= cell_weights
         excess = project_on(residuals, inverses) / cell_weights.max()
-    return 1.0 - float(np.square(excess).sum()) / rank
+    return 1.0 - float(np.vdot(excess, excess)) / rank
 
 
 def component_agreement(first: Sequence[Array], second: Sequence[Array]) -> float:

@@ -27,12 +27,28 @@ from .sparse_fitter import SparseFitter
 # shows as a mean square over all cells which is this many times that over the observed ones.
 _WILD = 1.15
 _PRIOR_STRENGTH = 20.0  # From 10 to 40, held-out visits of real data are predicted about as well.
+_WEAKENINGS = 4.0 ** np.arange(4)  # Tried in turn, while the prior wipes out a component.
 _NEW_COMPONENT = 1e-3  # Its starting weight, against the weakest of an earlier fit.
 
 
 def _whole_squares(run: Run) -> float:
     """The model's sum of squares, gaps included."""
     return float(grams_of(run.factors).prod(0).sum())
+
+
+def _tamed(search: Search, init: list[Array] | None, ridge: float) -> tuple[Run, list[int], float]:
+    """Search again under a ridge. Returns the run, the counts of starts, and the ridge it needs."""
+    for weakened in ridge / _WEAKENINGS:
+        search.task.set_ridge(ridge := float(weakened))
+        run, *counts = search.best(init, warm=False)
+        if all(factor.any(0).all() for factor in run.factors):
+            break
+    # If least squares stays near this fit, the first was large for good reason, or was a trap.
+    search.task.set_ridge(0.0)
+    released = search.finish(run.factors)
+    if _whole_squares(released) <= _WILD * _whole_squares(run):
+        return released, counts, 0.0
+    return run, counts, ridge
 
 
 @dataclass(frozen=True)
@@ -97,10 +113,10 @@ class CPModel(Model):
 
     def _ridge_against_gaps(self, posed: Posed, run: Run) -> float:
         """Zero if the fit is tame in the gaps. Otherwise a normal prior on the loadings."""
-        data, weights = posed.data, posed.weights
-        if not data.n_missing or weights is None:
+        data = posed.data
+        if not data.n_missing:
             return 0.0
-        energy = (data.total - run.objective) / float(weights.mean())
+        energy = (data.total - run.objective) / posed.task.problem.mean_weight
         if not 0.0 < _WILD * energy < _whole_squares(run):
             return 0.0
         shape, variance = data.values.shape, max(run.objective, 0.0) / max(self.freedom(data), 1.0)
@@ -118,13 +134,7 @@ class CPModel(Model):
         posed.task.set_ridge(ridge)
         run, *counts = search.best(init, warm)
         if not ridge and (ridge := self._ridge_against_gaps(posed, run)):
-            posed.task.set_ridge(ridge)
-            run, *counts = search.best(init, warm)
-            # If least squares stays near this fit, the first was large for good reason, or a trap.
-            posed.task.set_ridge(0.0)
-            released = search.finish(run.factors)
-            if _whole_squares(released) <= _WILD * _whole_squares(run):
-                run, ridge = released, 0.0
+            run, counts, ridge = _tamed(search, init, ridge)
         extras = earlier if counts[1] == 1 else Extras(counts[0], counts[1])
         return posed.solution(run, extras._replace(ridge=ridge))
 

@@ -53,9 +53,7 @@ class Posed:
     def solution(self, run: Run, extras: Extras) -> Solution:
         """A run that diverges has stopped as it should, so it counts as converged here."""
         weights, units = unit_columns(self.unfolded(run.factors))
-        sse = run.objective
-        if extras.ridge:
-            sse -= extras.ridge * sum(float(np.square(factor).sum()) for factor in run.factors)
-        sse = residual_ss(self.data, weights, units, sse)
+        plain = not extras.ridge and run.state != DIVERGING  # Then the objective is the SSE.
+        sse = residual_ss(self.data, weights, units, run.objective if plain else 0.0)
         extras = extras._replace(diverging=run.state == DIVERGING)
         return Solution(units, weights, sse, run.state != RUNNING, run.n_iter, extras)

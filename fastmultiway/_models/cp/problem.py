@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._algebra.components import unit_columns
 from ..._algebra.tensors import tensor_of
 from ..._data.checks import NOTHING, Array
+from ..._kernels.constraints import FIXED
 from ..._kernels.rows import RowProblems
 from ..._runtime.tasks import slices
 from .kernels.contraction import Cells
@@ -18,7 +20,6 @@ from .kernels.equations import Problem, problems_of_mode
 _NO_INDICES, _NO_SUPPORT = np.empty(0, np.int64), np.empty((0, 0))
 _UNWEIGHTED = Cells(tensor_of(NOTHING, False), _NO_INDICES, 0, _NO_INDICES)
 _FEW_FIBRES = 0.5  # With less than this share observed, copying them out pays for itself.
-_RUNAWAY = 100.0  # Times the sum of squares that the observed cells suggest for the whole.
 # The first damping: near an optimum; for one of many random starts; and for a start that is the
 # only one, where bold first steps would more often end in a poor optimum.
 WARM, COLD, CAUTIOUS = 1e-6, 1e-3, 1.0
@@ -80,14 +81,12 @@ class Task:
             data = self._weighted_cells(values, weights, parallel)
             weighting, scales = self._cells(weights, parallel), _row_scales(weights, shape)
         self._weight_size = 0 if weights is None else weights.size
-        self._ceiling = math.inf
-        if weights is not None and not weights.all():
-            self._ceiling = _RUNAWAY * total / float(weights.mean())
+        mean_weight = 1.0 if weights is None else float(weights.mean())
         given = [basis.ravel() for basis in bases[self._turn] if basis is not None]
         self.problem = Problem(
             data, weighting, total, np.array(self._starts), np.array(_sweep_order(values.shape)),
             np.array(constraints[self._turn]), _NO_SUPPORT,
-            np.concatenate(given) if given else NOTHING, scales, 0.0, self._ceiling,
+            np.concatenate(given) if given else NOTHING, scales, 0.0, mean_weight,
         )  # fmt: skip
 
     def _cells(self, values: Array, parallel: bool) -> Cells:
@@ -110,10 +109,7 @@ class Task:
         return Cells(tensor_of(fibres, parallel), np.array(values.shape), along, rows.ravel())
 
     def set_ridge(self, ridge: float) -> None:
-        """A ridge bounds the model, which then needs no ceiling."""
-        if ridge != self.problem.ridge:
-            ceiling = math.inf if ridge else self._ceiling
-            self.problem = self.problem._replace(ridge=ridge, ceiling=ceiling)
+        self.problem = self.problem._replace(ridge=ridge)
 
     def stack(self, factors: Sequence[Array]) -> Array:
         return np.ascontiguousarray(np.concatenate(factors[self._turn]))
@@ -131,7 +127,16 @@ class Task:
         stored = range(len(self.shape))[self._turn][mode]
         return problems_of_mode(self.problem, self.stack(factors), stored)
 
+    def _at_full_size(self, factors: Sequence[Array]) -> list[Array]:
+        """Components as large as the data. A ridge would pull much smaller ones to zero."""
+        units, problem = unit_columns(factors)[1], self.problem
+        free = [not constraint & FIXED for constraint in self.constraints]
+        size = (problem.total / problem.mean_weight / units[0].shape[1]) ** (0.5 / sum(free))
+        return [u * size if own else f for u, f, own in zip(units, factors, free, strict=True)]
+
     def descend(self, factors: Sequence[Array], damping: float, tol: float, max_iter: int) -> Run:
+        if self.problem.ridge and damping != WARM:
+            factors = self._at_full_size(factors)
         stacked, n_iter, objective, state = self.stack(factors), 0, math.inf, RUNNING
         for steps in slices(max_iter, min(self.cost(stacked.shape[1]), 5e8)):
             objective, damping, taken, state = advance(

@@ -13,7 +13,7 @@ from ..._kernels.constraints import FIXED, FREE, NONNEGATIVE
 from ..._kernels.linalg import eigh
 from .components import DEGENERATE, grams_of, least_congruence, toward_constraints
 from .compression import Compressed, compress
-from .kernels.descent import DIVERGING, ROUNDING
+from .kernels.descent import DIVERGING, ROUNDING, RUNNING
 from .posing import Posed
 from .problem import CAUTIOUS, COLD, WARM, Run, Task
 
@@ -26,7 +26,9 @@ _CLEAR, _CLEAR_STARTS = 10.0, 4
 _UNANIMOUS_STARTS, _MOST_STARTS = 24, 64  # An optimum that one start in ten finds is rarely missed.
 _BUDGET = 4e10  # Multiplications for extra starts, or for finishing rivals: a second or so.
 _LEAST_RIVALS = 2  # They are finished whatever it costs.
-_CHEAP = 5e6  # Multiplications in an iteration. Below this, filling gaps to compress saves little.
+_CHEAP = 5e6  # Multiplications in an iteration. Below this, compressing saves little.
+_DIRECT_EVERY = 5
+_HIDDEN, _NEAR = 3.0, 1e-3  # A rival is within this many such gains, or this share, of the best.
 _REVIVALS = 3
 # With a lower mean weight, filled gaps would favour the fit that filled them.
 _NEARLY_COMPLETE = 0.9
@@ -170,6 +172,23 @@ class Search:
                 break
         return sorted(groups, key=lambda group: group[0].objective)
 
+    def _rivals(self, groups: list[list[Run]], small: Compressed | None) -> list[tuple[Run, int]]:
+        """Finish the optima that could be the best. Each comes with its number of starts."""
+        finished: list[tuple[Run, int]] = []
+        margin = spent = 0.0
+        for start, *others in groups:
+            if spent > _BUDGET and len(finished) >= _LEAST_RIVALS:
+                break
+            if start.objective - groups[0][0].objective > margin and start.state != RUNNING:
+                continue
+            run = self.finish(start.factors if small is None else small.expand(start.factors))
+            finished.append((run, 1 + len(others)))
+            spent += run.n_iter * self.task.cost(self.rank)
+            # A rival can overtake only by what the core hid, which is what finishing gains.
+            hidden = abs(start.objective - run.objective)
+            margin = max(margin, _HIDDEN * hidden, _NEAR * run.objective)
+        return finished
+
     def best(self, init: Sequence[Array] | None, warm: bool) -> tuple[Run, int, int]:
         """The best run, how many starts reached it, and how many there were.
 
@@ -190,20 +209,17 @@ class Search:
         clear = self._is_clear(core, first, best)
         small = core if clear else self._wider_core(best)
         count = (n_starts or (_CLEAR_STARTS if clear else _MOST_STARTS)) - 1
-        task = self.task if small is None else small.task(self.constraints)
-        groups = self._optima(task, count, n_starts is None)
-        finished, margin, spent = [(best, 1)], 0.0, 0.0
-        for place, group in enumerate(groups):
-            behind = group[0].objective - groups[0][0].objective
-            if behind > margin or (spent > _BUDGET and place >= _LEAST_RIVALS):
-                break
-            run = self.finish(group[0].factors if small is None else small.expand(group[0].factors))
-            finished.append((run, len(group)))
-            spent += run.n_iter * self.task.cost(self.rank)
-            # A rival can overtake only by what the core hid, which is what finishing gains.
-            margin = max(
-                margin, 3.0 * abs(group[0].objective - run.objective), 1e-3 * run.objective
-            )
-            best = run if run.objective < best.objective else best
-        agreeing = sum(size for run, size in finished if self._same(best, run))
-        return best, agreeing, 1 + sum(map(len, groups))
+        # A core can lack an optimum that the data have. Where that is cheap, some starts skip it.
+        direct = 0 if clear or self.task.cost(self.rank) > _CHEAP else count // _DIRECT_EVERY
+        finished, adaptive = [(best, 1)], n_starts is None
+        groups = self._optima(
+            self.task if small is None else small.task(self.constraints), count - direct, adaptive
+        )
+        finished += self._rivals(groups, small)
+        tried = 1 + sum(map(len, groups))
+        if direct and tried == 1 + count - direct:
+            groups = self._optima(self.task, direct, adaptive)
+            finished += self._rivals(groups, None)
+            tried += sum(map(len, groups))
+        best = min((run for run, _ in finished), key=lambda run: run.objective)
+        return best, sum(size for run, size in finished if self._same(best, run)), tried

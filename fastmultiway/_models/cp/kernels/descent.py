@@ -37,6 +37,8 @@ from .newton import add_newton_step
 RUNNING, CONVERGED, DIVERGING = 0, 1, 2
 
 ROUNDING = 2e-15  # The objective is a difference of sums, known to this share of the total.
+_EPSILON = 2.2e-16
+_VANISHED = 1e-12  # Of the total. A ridge would shrink such a component on, until it underflowed.
 _LEAST_DAMPING, _MOST_DAMPING = 1e-12, 1e6
 _RAISE, _LOWER = 10.0, 4.0  # The damping, after a step that failed and after one that is trusted.
 _TRUSTED = 0.5  # A step is trusted if it gains this share of what it predicted.
@@ -47,7 +49,9 @@ _CAUTION = 0.3  # A step that predicts this share of the tolerance is not worth 
 # Components that cancel can grow for ever, for ever smaller gains. Stop when their own sums of
 # squares add up to this many times the model's, and an iteration gains less than this share.
 _CANCELLATION, _CRAWL = 200.0, 1e-7
-_SLOW = 1e-4  # A start may pass the ceiling on its way, while it gains more than this share.
+# So can a component in the gaps. Stop when the model has this many times the sum of squares that
+# the observed cells suggest, and an iteration gains less than this share.
+_RUNAWAY, _SLOW = 100.0, 1e-4
 
 
 @inline
@@ -74,14 +78,27 @@ def _balance(problem: Problem, factors: Matrix) -> None:
         for mode in range(modes if product > 0.0 else 0):
             if not problem.constraints[mode] & FIXED:
                 change = product ** (1.0 / count) / math.sqrt(lengths[mode, r])
+                if problem.ridge > 0.0 and product * product < _VANISHED * problem.total:
+                    change = 0.0
                 for i in range(problem.starts[mode], problem.starts[mode + 1]):
                     factors[i, r] *= change
 
 
 @routine
+def _sums_of_squares(grams: ConstMatrix, rank: int) -> tuple[float, float]:
+    """Those of the components added up, and that of their sum. Gaps count too."""
+    products, own, whole = gram_without(grams, rank, -1, -1), 0.0, 0.0
+    for r in range(rank):
+        own += products[r, r]
+        for s in range(rank):
+            whole += products[r, s]
+    return own, whole
+
+
+@routine
 def _sweep(problem: Problem, equations: Equations, factors: Matrix, slopes: Matrix) -> float:
     """Solve each mode in turn. Sets the last one's slopes, and returns the objective."""
-    explained = 0.0
+    explained = penalty = 0.0
     for k in range(problem.order.size):
         mode = problem.order[k]
         last, constraint = k + 1 == problem.order.size, problem.constraints[mode]
@@ -91,9 +108,13 @@ def _sweep(problem: Problem, equations: Equations, factors: Matrix, slopes: Matr
         factor = rows_of(factors, problem.starts, mode)
         solve_constrained(problems, constraint, support_of(problem, mode), factor)
         note_change(problem, equations, factors, mode)
+        if not constraint & FIXED:
+            penalty += problem.ridge * squares(factor)
         if last:
             explained = find_slopes(problems, factor, rows_of(slopes, problem.starts, mode))
-    return problem.total - explained + problem.ridge * squares(factors)
+    # Huge components cancel with an error, which must never pass for a gain.
+    doubt = _EPSILON * _sums_of_squares(equations.grams, factors.shape[1])[0] * problem.mean_weight
+    return problem.total - explained + penalty + doubt
 
 
 @routine
@@ -133,13 +154,9 @@ def _movable(problem: Problem, factors: ConstMatrix, slopes: ConstMatrix) -> Mat
 @routine
 def _diverges(problem: Problem, grams: ConstMatrix, rank: int, gain: float) -> bool:
     """Whether components grow without bound, given the last gain as a share of the objective."""
-    products, own, whole = gram_without(grams, rank, -1, -1), 0.0, 0.0
-    for r in range(rank):
-        own += products[r, r]
-        for s in range(rank):
-            whole += products[r, s]
+    own, whole = _sums_of_squares(grams, rank)
     cancelling = gain <= _CRAWL and own > _CANCELLATION * whole
-    return cancelling or (gain <= _SLOW and whole > problem.ceiling)
+    return cancelling or (gain <= _SLOW and whole * problem.mean_weight > _RUNAWAY * problem.total)
 
 
 @kernel

@@ -1,7 +1,7 @@
 """The least-squares problems of a mode's rows, with the other modes held.
 
-The objective is ``Σ w·(x − model)² + ridge·‖factors‖²``. A row's right-hand side contracts w·x with
-the other factors, and its Gram matrix contracts w with the products of their columns in pairs.
+The objective is ``Σ w·(x − model)² + ridge·‖free factors‖²``. A row's right-hand side contracts
+w·x with the other factors, and its Gram matrix contracts w with their columns' products in pairs.
 """
 
 from typing import NamedTuple
@@ -44,7 +44,7 @@ class Problem(NamedTuple):
     bases: Vector  # In turn, the (I, size) basis of each mode in which the data are compressed.
     row_scales: Vector  # (Σ I,) The squares' outer product approximates the weights.
     ridge: float
-    ceiling: float  # A model whose sum of squares exceeds this is growing in the gaps.
+    mean_weight: float
 
 
 class Equations(NamedTuple):
