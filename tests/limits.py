@@ -101,11 +101,21 @@ def counts():
     for many in ({"n_penalties": 10**9}, {"l1": range(10**9)}):
         yield partial(fm.sparse_tucker_path, X, 2, **many)
         yield partial(fm.sparse_statis_dual_path, TABLES, **many)
+    yield partial(fm.false_selection_bound, 100, 5, 0.8, pairs=5001, assumption="r-concave")
+    yield partial(fm.sparse_statis_dual, WIDE, l1=1e-9, solver="cd")
+
+
+def magnitudes():
+    for unit in (1e-200, 1e200):
+        yield from (partial(function, unit * X, 2) for function in WITH_RANKS)
+        yield partial(fm.parafac2, unit * X, 2)
 
 
 def main():
     calls = [
-        (kind, *item) for kind in (cells, modes, squares, counts) for item in enumerate(kind())
+        (kind, *item)
+        for kind in (cells, modes, squares, counts, magnitudes)
+        for item in enumerate(kind())
     ]
     cap = psutil.Process().memory_info().vms + HEADROOM
     resource.setrlimit(resource.RLIMIT_AS, (cap, cap))

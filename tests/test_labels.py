@@ -454,6 +454,11 @@ def test_like_warnings_become_one():
     assert len(caught) == 1
 
 
+def test_a_mode_named_like_one_of_ours():
+    fit = fm.statis_dual(CUBE.rename(gene="axis"))
+    close(fit.to_xarray()["axes"].sel(axis="b", axis_=2), fit.axes[1, 1])
+
+
 def test_a_pyttb_tensor():
     tensor = pytest.importorskip("pyttb").tensor(CUBE.values)
     close(fm.hosvd(tensor, 2).core, fm.hosvd(CUBE.values, 2).core)

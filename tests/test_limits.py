@@ -14,8 +14,10 @@ from .support import ROOT, close, linux_only, normal, python
 @pytest.mark.needs_jit
 def test_limits_are_refused_under_a_cap_on_memory():
     printed = python("-m", "tests.limits", cwd=ROOT, OMP_NUM_THREADS="1")
-    endings = re.findall(r"^(?:cells|modes|squares|counts) \d+ .*", printed, re.MULTILINE)
-    refusal = re.compile(r"ValueError: .*(limit|at most|to 16 modes)")
+    endings = re.findall(
+        r"^(?:cells|modes|squares|counts|magnitudes) \d+ .*", printed, re.MULTILINE
+    )
+    refusal = re.compile(r"ValueError: .*(limit|at most|to 16 modes|square safely)")
     assert len(endings) > 100
     assert [ending for ending in endings if not refusal.search(ending)] == []
 

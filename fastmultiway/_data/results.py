@@ -1,5 +1,6 @@
 """What every result can do: print, show in a notebook, convert and save."""
 
+import dataclasses
 import html
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -74,6 +75,23 @@ def _labels_in(value: Any) -> Iterator[Labels]:
             yield from _labels_in(member)
 
 
+def _with_mode_renamed(value: Any, old: str, new: str) -> Any:
+    if isinstance(value, Labels):
+        return (
+            value.renamed(*(new if n == old else n for n in value.names)) if value.names else value
+        )
+    if isinstance(value, Record):
+        fields = {k: _with_mode_renamed(v, old, new) for k, v in value.__getstate__().items()}
+        return dataclasses.replace(value, **fields)  # type: ignore[type-var]
+    return tuple(_with_mode_renamed(v, old, new) for v in value) if type(value) is tuple else value
+
+
+def _repeated_dimension(variables: Mapping[str, Any]) -> str | None:
+    """A mode that the user named as we name one of our own, such as "axis"."""
+    shapes = (v[0] for v in variables.values() if type(v) is tuple and not isinstance(v[0], str))
+    return next((dim for dims in shapes for dim in dims if list(dims).count(dim) > 1), None)
+
+
 class Result(Record):
     """Base of every result. Its arrays are read-only."""
 
@@ -118,6 +136,11 @@ class Result(Record):
     def to_xarray(self) -> Any:
         """The result's arrays, as a labelled ``xarray.Dataset``."""
         variables, coords = self._dataset()
+        if (name := _repeated_dimension(variables)) and any(
+            name in (labels.names or ()) for labels in _labels_in(self)
+        ):
+            apart = _with_mode_renamed(self, name, f"{name}_").to_xarray()
+            return apart.rename({name: f"{name}_"} | {f"{name}_": name})
         sources: dict[str, Labels] = {}
         for labels in _labels_in(self):
             for name, rows in zip(labels.names or (), labels.levels or (), strict=False):
