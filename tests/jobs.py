@@ -21,7 +21,7 @@ def fingerprint(_=None, **options):
         fm.sparse_tucker(large, 3, **options).core,
         fm.tucker_stability(small, 3, n_resamples=30, rng=0, **options).loadings[1],
         fm.cp(large, 2, n_starts=2, **options).factors[0],
-        fm.parafac2(small, 1, n_starts=1).weights,
+        fm.parafac2(small, 2, n_starts=4, max_iter=10**5, **options).weights,
         fm.pairwise_jaccard(large.reshape(1600, -1) > 0.0, **options),
         fm.sparse_statis_dual(large[..., :4], n_nonzero=9).axes,
     ]

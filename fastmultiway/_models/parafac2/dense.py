@@ -15,6 +15,8 @@ from ..._data.sheets import axis_labels
 from ..._data.tables import Tables, read_tables
 from ..._kernels.constraints import FREE, NONNEGATIVE
 from ..._kernels.linalg import column_signs
+from ..._model.options import read_effort
+from ..._runtime.tasks import Runner
 from ..._runtime.threads import serial_blas
 from .fit import Parafac2Fit
 from .kernels import Stack
@@ -98,6 +100,7 @@ def parafac2(
     tol: float = 1e-10,
     max_iter: int = 20_000,
     rng: Seed = 0,
+    workers: int | None = None,
 ) -> Parafac2Fit:
     """Fit PARAFAC2 to tables that share their variables, and may differ in their rows.
 
@@ -124,6 +127,8 @@ def parafac2(
         The most iterations for one start.
     rng : int, Generator or None
         Seeds the starts. The default is fixed, so the same input gives the same result.
+    workers : int, optional
+        Threads for the starts. It never changes the result.
 
     Returns
     -------
@@ -142,11 +147,8 @@ def parafac2(
         _read_nonnegative(nonnegative),
     )
     center, scale = checks.flag(center, "center"), checks.flag(scale, "scale")
-    tol, max_iter = checks.real(tol, "tol"), checks.whole(max_iter, "max_iter")
-    starts = None
-    if not checks.is_auto(n_starts):
-        starts = checks.whole(n_starts, 'n_starts, unless "auto",', 1, checks.MAX_STARTS)
-    given = read_tables(tables).with_shared_columns()
+    effort = read_effort(n_starts, tol, max_iter, rng)
+    given, runner = read_tables(tables).with_shared_columns(), Runner(workers)
     kept = _observed_rows(given, rank)
     cells = [
         np.asarray(s.values[rows], np.float64) for s, rows in zip(given.sheets, kept, strict=True)
@@ -157,9 +159,8 @@ def parafac2(
         total = check_total(stack.total, stack.cells, "the centred data" if center else "the data")
         # The Procrustes step takes fourth powers, which the data's own units could overflow.
         stack = stack._replace(cells=stack.cells / math.sqrt(total), total=1.0)
-        run, n_agreeing, n_tried = Search(stack, rank, checks.generator(rng)).best(
-            starts, tol, max_iter
-        )
+        search = Search(stack, rank, np.random.default_rng(effort.seed))
+        run, n_agreeing, n_tried = search.best(effort.n_starts, effort.tol, effort.max_iter, runner)
         weights, loadings, scores = _standard_form(run, stack)
         weights *= math.sqrt(total)
         errors = [
@@ -170,7 +171,7 @@ def parafac2(
     for k, rows in enumerate(kept):
         scores[k], own = np.full((len(rows), rank), np.nan), scores[k]
         scores[k][rows] = own
-    _warn_of_faults(run, weights, len(loadings), max_iter)
+    _warn_of_faults(run, weights, len(loadings), effort.max_iter)
     return Parafac2Fit(
         factors=(weights, loadings),
         scores=tuple(scores),

@@ -10,17 +10,19 @@ import numpy as np
 from ..._algebra.spectrum import decompose, triangle_of
 from ..._data.checks import Array
 from ..._kernels.constraints import FREE
-from ..._runtime.tasks import slices
+from ..._runtime.tasks import Runner, slices
 from .kernels import ROUNDING, Stack, advance
 
 _SEARCH_TOL, _SEARCH_ITER = 1e-7, 1500  # Enough to tell optima apart.
 _ROUGH_TOL = 1e-4  # For a fit that is only another's start.
 _SAME = 2e-5  # Such runs reached one optimum if their SSEs are within this share.
-_LEAST_STARTS, _MOST_STARTS = 4, 40
+_BATCH, _MOST_STARTS = 3, 40  # The starts of a batch run side by side.
 _BUDGET = 6e10  # Multiplications for extra starts: a second or two.
 _FLIP_STEPS, _FLIP_ROUNDS = 4, 10
-_REVIVALS = 3
+_MOST_FLIP_CELLS = 2e7  # Trying every sign takes R³ cells for each table.
 _TINY = 1e-14  # Of the largest eigenvalue.
+
+Limits = tuple[float, int]  # The tolerance, and the most iterations.
 
 
 class Run(NamedTuple):
@@ -72,6 +74,8 @@ def _better_signs(stack: Stack, run: Run) -> Array | None:
     A weight cannot pass through zero by small steps, so a wrong sign is a local optimum.
     """
     mixing, rank = run.mixing, len(run.mixing)
+    if len(run.weights) * rank**3 > _MOST_FLIP_CELLS:
+        return None
     products = np.split(stack.cells @ run.loadings, stack.starts[1:-1])
     grams = np.array([p.T @ p for p in products])[:, None]
     inverse = np.linalg.pinv((mixing.T @ mixing) * (run.loadings.T @ run.loadings), hermitian=True)
@@ -94,7 +98,7 @@ class Search:
 
     def __init__(self, stack: Stack, rank: int, random: np.random.Generator) -> None:
         self.full = self.stack = stack
-        self.rank, self.random, self.spent = rank, random, 0.0
+        self.rank, self.random = rank, random
         self.constraints = stack.weights_constraint, stack.loadings_constraint
         variables = stack.cells.shape[1]
         if not stack.gaps.size and rank <= variables < len(stack.cells) / (len(stack.starts) - 1):
@@ -131,47 +135,55 @@ class Search:
             signs[table, self.random.integers(self.rank, size=(self.rank + 1) // 2)] = -1.0
         return [run.mixing, run.weights * signs, run.loadings, run.fills]
 
-    def _descend(self, start: Sequence[Array], tol: float, max_iter: int) -> Run:
-        run = descend(self.stack, start, tol, max_iter)
-        self.spent += run.n_iter * _cost(self.stack, self.rank)
-        return run
+    def _explore(self, start: Sequence[Array], spare: Sequence[Array], limits: Limits) -> Run:
+        """Descend, and go on while a vanished component or a wrong sign holds the fit back.
 
-    def _explore(self, start: Sequence[Array], tol: float, max_iter: int) -> Run:
-        """Descend, and go on while a vanished component or a wrong sign holds the fit back."""
-        run = self._descend(start, tol, max_iter)
-        for attempt in range(_FLIP_ROUNDS):
+        ``spare`` is a start from which to replace what vanishes.
+        """
+        run, revived = descend(self.stack, start, *limits), False
+        for _ in range(_FLIP_ROUNDS):
             alive = run.weights.any(0) & run.loadings.any(0) & run.mixing.any(0)
-            if not alive.all() and attempt < _REVIVALS:
-                start = [*map(np.where, [alive] * 3, run[:3], self._draw()), run.fills]
+            if not alive.all() and not revived:
+                start, revived = [*map(np.where, [alive] * 3, run[:3], spare), run.fills], True
             elif self.stack.weights_constraint != FREE:
                 break
             elif (weights := _better_signs(self.stack, run)) is not None:
                 start = [run.mixing, weights, run.loadings, run.fills]
             else:
                 break
-            again = self._descend(start, tol, max_iter)
+            again = descend(self.stack, start, *limits)
             if not again.sse < run.sse:
                 break
             run = again._replace(n_iter=run.n_iter + again.n_iter)
         return run
 
-    def best(self, n_starts: int | None, tol: float, max_iter: int) -> tuple[Run, int, int]:
+    def _more_starts(self, best: Run, count: int, limits: Limits, runner: Runner) -> list[Run]:
+        """One changes the signs of the best fit so far, and the rest are random."""
+        starts = [self._draw() for _ in range(count)]
+        if self.stack.weights_constraint == FREE and self.rank > 1 and count > 1:
+            starts[-1] = self._flipped(best)
+        runner = runner.unless_small(best.n_iter * _cost(self.stack, self.rank))
+        return runner.map(self._explore, [(start, self._draw(), limits) for start in starts])
+
+    def best(
+        self, n_starts: int | None, tol: float, max_iter: int, runner: Runner
+    ) -> tuple[Run, int, int]:
         """The best run on the full tables, how many starts reached it, and how many there were."""
-        limits = max(tol, _SEARCH_TOL), min(max_iter, _SEARCH_ITER)
-        best = self._explore(self._principal_start(), *limits)
-        ends, flips = [best.sse], self.stack.weights_constraint == FREE and self.rank > 1
-        while len(ends) < (n_starts or _MOST_STARTS):
-            if n_starts is None and len(ends) >= _LEAST_STARTS and self.spent > _BUDGET:
-                break
-            start = self._flipped(best) if flips and len(ends) % 3 == 0 else self._draw()
-            run = self._explore(start, *limits)
-            ends.append(run.sse)
-            best = run if run.sse < best.sse else best
+        limits, most = (
+            (max(tol, _SEARCH_TOL), min(max_iter, _SEARCH_ITER)),
+            n_starts or _MOST_STARTS,
+        )
+        best = self._explore(self._principal_start(), self._draw(), limits)
+        ends, spent = [best.sse], 0.0
+        while len(ends) < most and (n_starts or spent <= _BUDGET):
+            runs = self._more_starts(best, min(_BATCH, most - len(ends)), limits, runner)
+            ends += [run.sse for run in runs]
+            spent += sum(run.n_iter for run in runs) * _cost(self.stack, self.rank)
+            best = min(best, *runs, key=lambda run: run.sse)
         near = best.sse * (1.0 + _SAME) + 100.0 * ROUNDING * self.stack.total
-        run = self._descend(best[:4], tol, max(1, max_iter - best.n_iter))
+        run = descend(self.stack, best[:4], tol, max(1, max_iter - best.n_iter))
+        n_iter, converged = best.n_iter + run.n_iter, run.converged
         if self.stack is not self.full:
-            run = descend(self.full, run[:4], tol, 1)._replace(
-                n_iter=run.n_iter, converged=run.converged
-            )
-        run = run._replace(n_iter=best.n_iter + run.n_iter)
+            run = descend(self.full, run[:4], tol, 1)
+        run = run._replace(n_iter=n_iter, converged=converged)
         return run, sum(sse <= near for sse in ends), len(ends)
