@@ -54,6 +54,7 @@ from ...._kernels.subspaces import (
 
 _SLOW = 0.2  # A sweep that changes more than this share of the last one gets momentum.
 _FORECAST_MARGIN = 4.0  # While changes fall fast, the next is at most this times their trend.
+_EARLY = 1e-4  # A fit that moves by more than this share of its SSE is far from its end.
 _CORE_STEPS = 30
 _CORE_GAIN = 0.1  # Steps on the core stop at this share of what the sweep has gained.
 
@@ -224,6 +225,7 @@ def _update_mode(
     mode: int,
     variance: float,
     weight: float,
+    early: bool,
 ) -> tuple[float, float]:
     """Solve a mode's rows, and extrapolate with this weight.
 
@@ -242,10 +244,11 @@ def _update_mode(
         for r in range(a.shape[1]):
             change += curvatures[r] * step[i, r] * step[i, r]
             agreement += curvatures[r] * step[i, r] * velocity[i, r]
-    basis = orthonormalize(a)
+    # Early on, the core follows the new rows. Later that would only carry the prior into it.
+    basis, carried = orthonormalize(a), a if early else copy(factor)
     assign(flat(factor), flat(extrapolate(basis, old, weight) if weight > 0.0 else basis))
     assign(flat(old), flat(basis))
-    assign(core, multiply(core, core_shape(modes), mode, cross(a, factor), 0))
+    assign(core, multiply(core, core_shape(modes), mode, cross(carried, factor), 0))
     return change, agreement
 
 
@@ -296,11 +299,12 @@ def advance_weighted(
         progress.sse = total - _update_core(x, work, core, weights, 0.0, 0.0)[1]
     for _ in range(sweeps):
         variance, plain = max(progress.sse, 0.0) / weights.freedom, progress.streak == 0
+        early = progress.sweeps == 0 or progress.gain > _EARLY * progress.sse
         weight, change, agreement = momentum(progress.streak), 0.0, 0.0
         for mode in range(modes.size):
             if modes[mode].rank > 0:
                 moved, along = _update_mode(
-                    x, work, core, weights, previous, mode, variance, weight
+                    x, work, core, weights, previous, mode, variance, weight, early
                 )
                 change, agreement = change + moved, agreement + along
         gain, fitted = _update_core(x, work, core, weights, variance, change)
