@@ -82,24 +82,16 @@ def _diffit(table: FitTable) -> int | None:
     return best[1 + peaks[np.argmax(_ratios(gains[peaks]))]] if len(peaks) > 1 else None
 
 
-def noise_penalty(ranks: Array, shape: Sequence[int], parameters: Array | None = None) -> Array:
-    """What noise alone would gain for each row of ``ranks``, in noise variances."""
-    roots = np.sqrt(ranks * np.array(shape, np.float64))
-    pairs = np.square(roots.sum(1)) - np.square(roots).sum(1)  # Twice the sum over pairs of modes.
-    return 1.5 * (tucker_parameters(ranks, shape) if parameters is None else parameters) + pairs
-
-
 def tucker_parameters(ranks: Array, shape: Sequence[int]) -> Array:
     return np.asarray(count_parameters(list(ranks.T.astype(np.float64)), shape))
 
 
 def _noise_penalty(table: FitTable) -> Array:
-    """Infinite near saturation."""
-    cells, penalty = (
-        table.n_observed,
-        noise_penalty(table.candidates, table.shape, table.parameters),
-    )
-    return np.where(cells - table.parameters >= cells / 4, penalty, np.inf)
+    """What noise alone would gain for each model, in noise variances. Infinite near saturation."""
+    cells, parameters = table.n_observed, table.parameters
+    roots = np.sqrt(table.candidates * np.array(table.shape, np.float64))
+    pairs = np.square(roots.sum(1)) - np.square(roots).sum(1)  # Twice the sum over pairs of modes.
+    return np.where(cells - parameters >= cells / 4, 1.5 * parameters + pairs, np.inf)
 
 
 def _noise_scores(table: FitTable) -> Array:

@@ -17,14 +17,14 @@ from ..._data.observed import NO_WEIGHT, Observed
 from ..._kernels.linalg import column_signs, eigh
 from ..._model.protocol import Model, ModePenalty, SparseSolution, Start
 from ..._model.scores import GapRule
-from ..._selection.criteria import noise_penalty
 from .search import best_fit
 from .sparse_fitter import SparseFitter
 from .weighted_fitter import WeightedFitter, row_prior
 
-# A component is noise if it gains less than this share of what the "noise" criterion charges. That
-# criterion errs by leaving out weak components, and the user has asked for these.
-_NOISE_SHARE = 0.7
+# A component is noise if it gains less than this times the largest eigenvalue that noise has in its
+# mode. The margin is for noise components of different modes, which help each other.
+_NOISE_MARGIN = 1.3
+_EXACT = 1e-17  # Of the total. Noise variance is taken to be at least this, for rounding error.
 _UNDRAWN = 1e3 * NO_WEIGHT  # Of the total. A smaller component is made of rows that were not drawn.
 
 
@@ -130,18 +130,22 @@ class Tucker(Model):
     def without_noise(self, data: Observed, dense: Solution) -> Self:
         if (freedom := self.freedom(data)) < 1.0:
             return self
+        variance = max(dense.sse / freedom, _EXACT * data.total)
         # In principal-axes form, the leading block of the core is close to the smaller model.
-        gains = np.square(dense.core)
-        for mode in range(gains.ndim):
-            whole = mode in self.unreduced
-            gains = gains.sum(mode, keepdims=True) if whole else np.cumsum(gains, mode)
+        gains, charges = np.square(dense.core), 0.0
+        for mode, (size, rank) in enumerate(zip(data.labels.shape, self.ranks, strict=True)):
+            if mode in self.unreduced:
+                gains = gains.sum(mode, keepdims=True)
+                continue
+            sides = np.array([[size], [dense.core.size // rank]]) - np.arange(rank)
+            edges = np.square(np.sqrt(np.maximum(sides, 1)).sum(0))
+            charges = charges + np.cumsum(edges).reshape(-1, *[1] * (gains.ndim - 1 - mode))
+            gains = np.cumsum(gains, mode)
+        worth = (gains - gains.max() - _NOISE_MARGIN * variance * charges).ravel()
         ranks = np.indices(gains.shape).reshape(gains.ndim, -1).T + 1
         ranks[:, self.unreduced] = [self.ranks[m] for m in self.unreduced]
         feasible = np.square(np.delete(ranks, self.unreduced, 1)).max(1) <= ranks.prod(1)
-        variance = max(dense.sse / freedom, 1e-24 * data.total)
-        charges = _NOISE_SHARE * variance * noise_penalty(ranks, data.labels.shape)
-        best = np.argmax(np.where(feasible, gains.ravel() - gains.max() - charges, -math.inf))
-        return self.with_ranks(tuple(ranks[best].tolist()))
+        return self.with_ranks(tuple(ranks[np.argmax(np.where(feasible, worth, -math.inf))].tolist()))
 
     def canonical(
         self, solution: Solution, data: Observed, oblique: Sequence[int] = ()

@@ -33,8 +33,9 @@ from .kernels.sparse import (
 TIGHTER = 0.01  # Zeros come and go on smaller changes than show in the SSE.
 _PASSING = 1e-4  # The tolerance of a stage that only starts the next.
 _REFIT_SWEEPS = (10, 40, 300)  # The refit is checked for merging columns after each.
-_MERGING = 0.1  # Two columns merge if their cosine rises by this much,
-_ALIKE = 0.7  # and ends above this.
+_ALIKE = 0.7  # Two columns are merging if their cosine rises above this,
+_MERGING = 0.1  # or by this much where it was above already,
+_SAME = 0.99  # or in any case above this.
 _EMPTY = 1e-26  # Of the model's sum of squares. A smaller component is rounding error.
 
 
@@ -99,11 +100,35 @@ class SparseFitter(Fitter):
         start_sparse(*self.arguments)
         concavity = self.terms.rules["concavity"]
         concave = concavity > 0.0
-        for value in CONCAVITIES[:-1] if concave.any() else ():
-            concavity[concave] = value
-            self._run(_PASSING, effort.max_iter)
+        if not concave.any():
+            return self._run(TIGHTER * effort.tol, effort.max_iter)
+        concavity[concave] = CONCAVITIES[0]
+        status = self._run(_PASSING, effort.max_iter)
+        ceiling = self._ceiling()
+        for value in CONCAVITIES[1:]:
+            # Released loadings can drift into twins at no cost. H then stays where it was.
+            concavity[concave], before = value, self._snapshot()
+            last = value == CONCAVITIES[-1]
+            status = self._run(TIGHTER * effort.tol if last else _PASSING, effort.max_iter)
+            if (self._largest_cosines() > ceiling).any():
+                self._restore(before)
+                status = CONVERGED
+                break
         concavity[concave] = CONCAVITIES[-1]
-        return self._run(TIGHTER * effort.tol, effort.max_iter)
+        return status
+
+    def _snapshot(self) -> list[Array]:
+        return [np.array(part) for part in (*self.model, self.work.factors)]
+
+    def _restore(self, snapshot: list[Array]) -> None:
+        for part, saved in zip(self.model, snapshot, strict=False):
+            part[:] = saved
+        self.set_factors(snapshot[-1])
+
+    def _ceiling(self) -> Array:
+        """For each oblique factor, the cosine beyond which its columns would be merging."""
+        cosines = self._largest_cosines()
+        return np.where(cosines > _ALIKE, np.minimum(cosines + _MERGING, _SAME), _ALIKE)
 
     def _matrices(self) -> Iterator[tuple[int, Array]]:
         """Each reduced mode, with its loadings in the data's units."""
@@ -131,17 +156,14 @@ class SparseFitter(Fitter):
         rules["count"] = HOLD_ZEROS
         if not self.oblique:
             return self._run(TIGHTER * effort.tol, effort.max_iter) == CONVERGED
-        selected, factors = [np.array(part) for part in self.model], self.work.factors.copy()
-        ceiling = np.maximum(self._largest_cosines() + _MERGING, _ALIKE).clip(max=0.99)
+        selected, ceiling = self._snapshot(), self._ceiling()
         for sweeps in _REFIT_SWEEPS:
             status = self._run(TIGHTER * effort.tol, min(effort.max_iter, sweeps))
             if (self._largest_cosines() > ceiling).any():
                 break
             if status == CONVERGED or sweeps >= effort.max_iter:
                 return status == CONVERGED
-        for part, saved in zip(self.model, selected, strict=True):
-            part[:] = saved
-        self.set_factors(factors)
+        self._restore(selected)
         return None
 
     def _settle(self, with_rules: bool) -> dict[int, RowRule]:
