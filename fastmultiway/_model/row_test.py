@@ -174,10 +174,6 @@ class Tester(NamedTuple):
         statistics, sizes = row_statistics(z, n_rows, contrast, members, terms)
         freedom = max(n_samples - rank - own.centred, 1.0) * width
         pooled = pool_variances(sizes * self.rows.variances, freedom)
-        test = RowTest(own, tuple(bases), *contrast, freedom, *pooled, inflation**LENIENCY)
+        test = RowTest(own, tuple(bases), *contrast, freedom, *pooled, inflation)
         return test, test._p_values(statistics, sizes, self.rows.variances)
 
-
-import os
-
-LENIENCY = float(os.environ.get("LEN", 1))

@@ -11,12 +11,13 @@ from .._algebra.workspace import Factors, Solution
 from .._data import checks
 from .._data.checks import Array
 from .._data.labels import Labels
-from .._data.observed import NO_WEIGHT, RowWeights, Source
+from .._data.observed import NO_WEIGHT, Observed, RowWeights, Source
 from .._model.noise import Roles
 from .._model.penalties import Penalties
 from .._model.protocol import Model
 from .._model.screening import cells_to_test, judge, screen
 from .._model.sparse import (
+    Block,
     Rows,
     Screens,
     SparseProblem,
@@ -36,6 +37,7 @@ from .multiway_result import MultiwayStability
 from .rebuilding import Rebuilder
 from .schemes import REBUILDING, Design, read_scheme
 
+_MOST_INFLATION = 2.0  # Of a variance, for a model that nearly saturates its own directions.
 _RESAMPLE_TOL = 1e-8  # Loadings to better than 1e-3, far inside the Monte Carlo error.
 
 Kind = TypeVar("Kind", bound=MultiwayStability)
@@ -158,14 +160,29 @@ def _split(cells: Array, shapes: list[tuple[int, ...] | None]) -> tuple[Any, ...
     return tuple(shape and part.reshape(len(cells), *shape) for part, shape in parts)
 
 
-def _rebuilder(problem: SparseProblem, plan: Resampling) -> Rebuilder:
-    """From the dense fit to all the rows, so that a row without signal keeps what noise gave it."""
+def _inflation(model: Model, data: Observed, roles: Roles) -> float:
+    """What restores the noise that a fit took from its residuals.
+
+    The fit takes it from the directions of its own components, which are the ones that matter.
+    """
+    shape = [n if m in roles else min(n, model.ranks[m]) for m, n in enumerate(data.labels.shape)]
+    overall = data.n_observed / max(model.freedom(data), 1.0)
+    cells = math.prod(shape) * data.n_observed / data.values.size
+    shape[roles.samples] -= roles.samples in data.preprocessing.center
+    left = math.prod(shape) * data.n_observed / data.values.size - model.n_parameters(shape)
+    return math.sqrt(max(overall, min(cells / max(left, 1.0), _MOST_INFLATION)))
+
+
+def _rebuilder(problem: SparseProblem, block: Block, plan: Resampling) -> Rebuilder:
+    """The signal is the block's dense fit. Other rows keep what noise gave them in the first one."""
     source, found = problem.source, problem.found
-    signal = found.data.preprocessing.undo(found.solution.cells())
-    inflation = math.sqrt(found.data.n_observed / problem.model.freedom(found.data))
     choices = (*source.scale, *np.flatnonzero(problem.penalties.penalised).tolist(), 0, 1)
     roles = Roles(plan.mode, next(mode for mode in choices if mode != plan.mode))
-    residuals = (source.values - signal) * inflation
+    signal = found.data.preprocessing.undo(found.solution.cells())
+    residuals = (source.values - signal) * _inflation(problem.model, found.data, roles)
+    inside = np.ix_(*(np.arange(n) if r is None else r for n, r in zip(signal.shape, block.rows, strict=True)))
+    signal[inside] = block.data.preprocessing.undo(block.dense.cells())
+    residuals[inside] = (source.values - signal)[inside] * _inflation(block.model, block.data, roles)
     return Rebuilder.from_residuals(plan.design, roles, signal, residuals, found.data.all_weights)
 
 
@@ -193,7 +210,7 @@ def _draws(problem: SparseProblem, outcome: Outcome, plan: Resampling, runner: R
         problem.effort._replace(n_starts=1, tol=max(problem.effort.tol, _RESAMPLE_TOL)),
         problem.screens, block.padded(shape), None if plan.retune else _held_tuning(problem, outcome),
         problem.noise_sd, plan.mode,
-        _rebuilder(problem, plan) if plan.design.scheme in REBUILDING else None, outcome.fit.reduced,
+        _rebuilder(problem, block, plan) if plan.design.scheme in REBUILDING else None, outcome.fit.reduced,
     )  # fmt: skip
     cost = 30.0 * math.prod(shape) * max(outcome.fit.ranks) + 1e6
     return resample(job, [plan.design], plan.count, cost, plan.rng, runner)
