@@ -48,6 +48,7 @@ class SparseSolution(NamedTuple):
     solution: Solution  # Its `sse` is not read.
     scorers: tuple[Scorer | None, ...]  # For each mode that has a penalty; or () for none at all.
     cycling: bool = False
+    start: Factors | None = None  # The dense fit's factors, if they were turned before the penalty.
 
 
 @dataclass(frozen=True)

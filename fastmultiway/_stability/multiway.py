@@ -1,6 +1,7 @@
 """The stability of any sparse multiway model. Each resample runs the full fit's own estimator."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -40,6 +41,7 @@ from .schemes import REBUILDING, Design, read_scheme
 _MOST_INFLATION = 2.0  # Of a variance, for a model that nearly saturates its own directions.
 _RESAMPLE_TOL = 1e-8  # Loadings to better than 1e-3, far inside the Monte Carlo error.
 
+Shapes = Sequence[tuple[int, ...] | None]
 Kind = TypeVar("Kind", bound=MultiwayStability)
 
 
@@ -88,6 +90,7 @@ class _Job(NamedTuple):
     mode: int
     rebuilder: Rebuilder | None
     reference: Factors
+    shapes: Shapes
 
     def _rows(self, weights: RowWeights | None, values: Array | None) -> Rows:
         """The rows that pass the test, under these weights or on these new values."""
@@ -104,8 +107,8 @@ class _Job(NamedTuple):
                 passed.append(judge(tester, full.members, rate, weights).passed)
         return passing(passed)
 
-    def _fit(self, drawn: Array, seed: int) -> tuple[Factors, bool] | None:
-        """A resample's factors and whether they converged, or None if its model is empty."""
+    def _fit(self, drawn: Array, seed: int) -> tuple[Factors, Factors, bool] | None:
+        """A resample's factors, those before the penalty, and whether it converged. None if empty."""
         if self.rebuilder is None:
             # A mean weight of 1 keeps thresholds on their scale when half the rows are drawn.
             weights = RowWeights(self.mode, np.maximum(drawn / drawn.mean(), NO_WEIGHT))
@@ -125,35 +128,51 @@ class _Job(NamedTuple):
             tuning = self.tuning._replace(
                 scales=tuple(s if s is None or r is None else s[r] for s, r in pairs)
             )
-        solution = select(block, self.penalties, tuning, self.effort, whole=False).solution
-        factors = pad_rows(solution.factors, rows, source.labels.shape)
-        return factors, solution.converged and block.dense.converged
+        sparse, shape = (
+            select(block, self.penalties, tuning, self.effort, whole=False),
+            source.labels.shape,
+        )
+        factors, before = sparse.solution.factors, sparse.start or block.dense.factors
+        converged = sparse.solution.converged and block.dense.converged
+        return pad_rows(factors, rows, shape), pad_rows(before, rows, shape), converged
 
     def __call__(self, weights: Array, seeds: Array) -> Draws:
         count, shape = len(seeds), self.source.labels.shape
-        loadings = np.zeros((count, sum(f.size for f in self.reference if f is not None)))
+        loadings = np.zeros((count, sum(math.prod(s) for s in self.shapes if s is not None)))
         supports, flags = np.zeros((count, sum(shape)), bool), np.full(count, DEGENERATE)
-        by_mode = _split(loadings, _shapes(self.reference)), _split(supports, [(n,) for n in shape])
+        parts, selected = _split(loadings, self.shapes), _split(supports, [(n,) for n in shape])
         with serial_blas():
             for index, seed in enumerate(seeds.tolist()):
                 checkpoint()
                 if (found := self._fit(weights[index], seed)) is None:
                     continue
-                (factors, converged), lost = found, False
-                aligned = self.model.align(factors, self.reference)
-                for own, matched, kept, support in zip(factors, aligned, *by_mode, strict=True):
-                    support[index] = own is None or own.any(1)
-                    if matched is not None:
-                        kept[index], lost = matched, lost or not matched.any(0).all()
+                factors, before, converged = found
+                aligned = list(self.model.align(factors, self.reference))
+                lost = any(a is not None and not a.any(0).all() for a in aligned)
                 flags[index] = UNCONVERGED * (not converged) + DEGENERATE * lost
+                if any(self.shapes[len(shape) :]):
+                    aligned += self.model.align(before, self.reference)
+                for part, matched in zip(parts, aligned, strict=False):
+                    if part is not None:
+                        part[index] = matched
+                for support, own in zip(selected, factors, strict=True):
+                    support[index] = own is None or own.any(1)
         return Draws(loadings, supports, flags)
 
 
-def _shapes(factors: Factors) -> list[tuple[int, ...] | None]:
-    return [None if factor is None else factor.shape for factor in factors]
+def _shapes(problem: SparseProblem, factors: Factors) -> Shapes:
+    """Of what a resample keeps: each factor, and then each automatic one before its penalty."""
+    shapes, penalties = (
+        [None if factor is None else factor.shape for factor in factors],
+        problem.penalties,
+    )
+    pairs = zip(shapes, penalties.automatic, strict=True)
+    return shapes + [
+        s if automatic and not penalties.whole_rows else None for s, automatic in pairs
+    ]
 
 
-def _split(cells: Array, shapes: list[tuple[int, ...] | None]) -> tuple[Any, ...]:
+def _split(cells: Array, shapes: Shapes) -> tuple[Any, ...]:
     """Views of each mode's part of rows that hold them end to end."""
     ends = np.cumsum([math.prod(shape or (0,)) for shape in shapes])
     parts = zip(np.split(cells, ends[:-1], axis=1), shapes, strict=True)
@@ -180,9 +199,13 @@ def _rebuilder(problem: SparseProblem, block: Block, plan: Resampling) -> Rebuil
     roles = Roles(plan.mode, next(mode for mode in choices if mode != plan.mode))
     signal = found.data.preprocessing.undo(found.solution.cells())
     residuals = (source.values - signal) * _inflation(problem.model, found.data, roles)
-    inside = np.ix_(*(np.arange(n) if r is None else r for n, r in zip(signal.shape, block.rows, strict=True)))
+    inside = np.ix_(
+        *(np.arange(n) if r is None else r for n, r in zip(signal.shape, block.rows, strict=True))
+    )
     signal[inside] = block.data.preprocessing.undo(block.dense.cells())
-    residuals[inside] = (source.values - signal)[inside] * _inflation(block.model, block.data, roles)
+    residuals[inside] = (source.values - signal)[inside] * _inflation(
+        block.model, block.data, roles
+    )
     return Rebuilder.from_residuals(plan.design, roles, signal, residuals, found.data.all_weights)
 
 
@@ -210,7 +233,8 @@ def _draws(problem: SparseProblem, outcome: Outcome, plan: Resampling, runner: R
         problem.effort._replace(n_starts=1, tol=max(problem.effort.tol, _RESAMPLE_TOL)),
         problem.screens, block.padded(shape), None if plan.retune else _held_tuning(problem, outcome),
         problem.noise_sd, plan.mode,
-        _rebuilder(problem, block, plan) if plan.design.scheme in REBUILDING else None, outcome.fit.reduced,
+        _rebuilder(problem, block, plan) if plan.design.scheme in REBUILDING else None,
+        outcome.fit.reduced, _shapes(problem, outcome.fit.reduced),
     )  # fmt: skip
     cost = 30.0 * math.prod(shape) * max(outcome.fit.ranks) + 1e6
     return resample(job, [plan.design], plan.count, cost, plan.rng, runner)
@@ -240,9 +264,18 @@ def find_stability(
         raise ValueError(f"These ranks leave no residual for resampling={scheme!r}. Lower them.")
     outcome = solve(problem, runner.workers)
     draws = _draws(problem, outcome, plan, runner)
-    loadings = _split(draws.loadings, _shapes(outcome.fit.reduced))
+    kept, count = _split(draws.loadings, _shapes(problem, outcome.fit.reduced)), len(labels.shape)
     supports = _split(draws.supports, [(size,) for size in labels.shape])
-    result = kind(scheme, plan.threshold, draws.flags, outcome.fit, plan.mode, loadings, supports)
+    result = kind(
+        scheme,
+        plan.threshold,
+        draws.flags,
+        outcome.fit,
+        plan.mode,
+        kept[:count],
+        supports,
+        kept[count:],
+    )
     warn_of_losses(problem, outcome)
     result._warn_of_trouble(trouble_with(outcome, problem.effort.max_iter))
     return result

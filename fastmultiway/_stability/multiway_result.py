@@ -28,6 +28,8 @@ class MultiwayStability(Stability):
     mode: int
     loadings: tuple[Array | None, ...]
     supports: tuple[Array, ...]
+    # As `loadings`, before an automatic penalty. With no entries, intervals are plain percentiles.
+    unpenalised: tuple[Array | None, ...] = ()
 
     @cached_property
     def modes(self) -> ByMode:
@@ -62,7 +64,12 @@ class MultiwayStability(Stability):
         )
 
     def intervals(self, mode: Mode, level: float = 0.95) -> Array:
-        """Percentile intervals of the aligned loadings: ``low, high = result.intervals(mode)``.
+        """Intervals for the aligned loadings: ``low, high = result.intervals(mode)``.
+
+        They are the resamples' percentiles, widened where those have a known bias. Under
+        ``l1="auto"`` they take in the loadings before the penalty, since a zero only means "within
+        the noise". Otherwise, the residual and parametric schemes add their mirror image round
+        the estimate, since they repeat the estimate's own bias.
 
         The result has shape ``(2, I_n, R_n)``. Weights on rows say nothing of one row's own error,
         so the resampled mode has intervals only under the residual and parametric schemes.
@@ -73,7 +80,17 @@ class MultiwayStability(Stability):
                 f"Resampling the rows of {self.fit.labels.phrase(self.mode)} gives no intervals "
                 'for them. Use resampling="residual" or "parametric".'
             )
-        return percentiles(loadings, level)
+        bounds, mode = percentiles(loadings, level), self.fit.labels.mode(mode)
+        has_zeros = self.fit.penalised[mode] and self.fit.penalty == "loadings"
+        if not self.unpenalised:
+            return bounds
+        if (before := self.unpenalised[mode]) is not None:
+            others = percentiles(before, level)
+        elif self.resampling in REBUILDING and not has_zeros:
+            others = (2.0 * self.fit.factors[mode] - bounds[::-1]).clip(-1.0, 1.0)
+        else:
+            return bounds
+        return np.array([np.minimum(bounds[0], others[0]), np.maximum(bounds[1], others[1])])
 
     def table(self, mode: Mode) -> Any:
         """A pandas frame with each component's ``loading`` and ``frequency`` in a mode.

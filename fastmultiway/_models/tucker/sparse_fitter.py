@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._algebra.ranks import Ranks
 from ..._algebra.subspaces import Effort
-from ..._algebra.tensors import contracted, rows_along, without
+from ..._algebra.tensors import contracted, row_squares, rows_along, without
 from ..._algebra.workspace import Fitter, Solution
 from ..._data.checks import NOTHING, Array
 from ..._data.observed import Observed
@@ -32,6 +32,9 @@ from .kernels.sparse import (
 
 TIGHTER = 0.01  # Zeros come and go on smaller changes than show in the SSE.
 _PASSING = 1e-4  # The tolerance of a stage that only starts the next.
+_RAISED = 0.15  # A raised threshold, as a share of the weakest component's typical loading.
+_LOWERING, _LOWERINGS = 0.2, 5  # It comes down by this factor, in at most these steps.
+_CHANCE = 1.6  # Twice the share of normal loadings below a threshold, per SD of it.
 _REFIT_SWEEPS = (10, 40, 300)  # The refit is checked for merging columns after each.
 _ALIKE = 0.7  # Two columns are merging if their cosine rises above this,
 _MERGING = 0.1  # or by this much where it was above already,
@@ -84,6 +87,7 @@ class SparseFitter(Fitter):
         # An inner loop is cut off at about this cost.
         inner = 2e3 * n_loadings * core_size**0.5 if self.oblique else 0.0
         self.sweep_cost, self.n_iter = self.plan.sweep_cost + inner, 0
+        self.varimax: list[Array | None] = []
         self.arguments = self.x, self.work, self.model, self.terms, self.state
 
     def _run(self, tolerance: float, max_iter: int, frozen: bool = False) -> int:
@@ -98,10 +102,48 @@ class SparseFitter(Fitter):
     def _select(self, dense: Solution, effort: Effort) -> int:
         self.model.bases[:] = np.concatenate([f.ravel() for f in dense.factors if f is not None])
         start_sparse(*self.arguments)
-        concavity = self.terms.rules["concavity"]
-        concave = concavity > 0.0
-        if not concave.any():
+        self.varimax = self.split(self.model.loadings.copy())
+        concave = [m for m in self.oblique if self.terms.rules[m]["concavity"]]
+        if not concave:
             return self._run(TIGHTER * effort.tol, effort.max_iter)
+        status = self._from_above(dense, concave, effort)
+        return self._release(concave, effort, TIGHTER * effort.tol) if status is None else status
+
+    def _from_above(self, dense: Solution, concave: list[int], effort: Effort) -> int | None:
+        """Where noise is slight, start from higher thresholds, and lower them step by step.
+
+        A threshold far below varimax's error never moves the rotation. The state goes back, and
+        None is returned, unless this finds more zeros than any rotation can make.
+        """
+        thresholds, weakest = self.model.thresholds, np.zeros((len(self.ranks), 1))
+        for m in concave:
+            slices = row_squares(dense.core, m)
+            weakest[m] = math.sqrt(slices.min() / self.cells.shape[m]) * self.unit
+        own, raised = thresholds.copy(), _RAISED * weakest
+        if (raised <= 2.0 * own).all():
+            return None
+        start = self._snapshot()
+        thresholds[:] = np.maximum(own, raised)
+        status = self._release(concave, effort, _PASSING)
+        for step in range(_LOWERINGS, 0, -1):
+            thresholds[:] = np.maximum(own, thresholds * _LOWERING * (step > 1))
+            last = np.array_equal(thresholds, own)
+            status = self._run(TIGHTER * effort.tol if last else _PASSING**2, effort.max_iter)
+            if last:
+                break
+        loadings = self.split(self.model.loadings)
+        for m in concave:
+            a = cast(Array, loadings[m])
+            rows, rank = np.count_nonzero(a.any(1)), a.shape[1]
+            chance = _CHANCE * rows * rank * own[m, 0] / max(weakest[m, 0], own[m, 0])
+            if rows * rank - np.count_nonzero(a) > rank * rank + chance:
+                return status
+        self._restore(start)
+        return None
+
+    def _release(self, concave: list[int], effort: Effort, tolerance: float) -> int:
+        """Converge at each concavity in turn, and at the last to this tolerance."""
+        concavity = self.terms.rules["concavity"]
         concavity[concave] = CONCAVITIES[0]
         status = self._run(_PASSING, effort.max_iter)
         ceiling = self._ceiling()
@@ -109,7 +151,7 @@ class SparseFitter(Fitter):
             # Released loadings can drift into twins at no cost. H then stays where it was.
             concavity[concave], before = value, self._snapshot()
             last = value == CONCAVITIES[-1]
-            status = self._run(TIGHTER * effort.tol if last else _PASSING, effort.max_iter)
+            status = self._run(tolerance if last else _PASSING, effort.max_iter)
             if (self._largest_cosines() > ceiling).any():
                 self._restore(before)
                 status = CONVERGED
@@ -207,7 +249,7 @@ class SparseFitter(Fitter):
             return self._conclude(solution, stages)._replace(cycling=cycling)
         loadings = self.split(self.model.loadings)
         factors = [loadings[m] if m in self.oblique else f for m, f in enumerate(factors)]
-        return SparseSolution(solution._replace(factors=factors), (), cycling)
+        return SparseSolution(solution._replace(factors=factors), (), cycling, self.varimax)
 
     def _principal_axes(self) -> tuple[list[Array | None], Array]:
         """The model in bases that are orthonormal under the weights."""
