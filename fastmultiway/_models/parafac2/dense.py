@@ -120,7 +120,7 @@ def parafac2(
     scale : bool
         Then give each variable a mean square of 1 over all the tables.
     n_starts : int or "auto"
-        "auto" tries 40, or fewer on large data. Each also tries other signs for the weights.
+        "auto" tries 41 to 81, or fewer on large data. Each also tries other signs for the weights.
     tol : float
         Stop when an iteration lowers the SSE by less than this share of it.
     max_iter : int

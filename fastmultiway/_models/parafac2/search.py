@@ -16,7 +16,8 @@ from .kernels import ROUNDING, Stack, advance
 _SEARCH_TOL, _SEARCH_ITER = 1e-7, 1500  # Enough to tell optima apart.
 _ROUGH_TOL = 1e-4  # For a fit that is only another's start.
 _SAME = 2e-5  # Such runs reached one optimum if their SSEs are within this share.
-_BATCH, _MOST_STARTS = 3, 40  # The starts of a batch run side by side.
+_BATCH = 4  # Starts that run side by side.
+_USUAL_STARTS, _MOST_STARTS, _AGREEING = 41, 81, 8  # More than usual run while too few agree.
 _BUDGET = 6e10  # Multiplications for extra starts: a second or two.
 _FLIP_STEPS, _FLIP_ROUNDS = 4, 10
 _MOST_FLIP_CELLS = 2e7  # Trying every sign takes R³ cells for each table.
@@ -104,21 +105,27 @@ class Search:
         if not stack.gaps.size and rank <= variables < len(stack.cells) / (len(stack.starts) - 1):
             roots = list(map(triangle_of, np.split(stack.cells, stack.starts[1:-1])))
             self.stack = stack_of(roots, self.constraints)
+        count = min(rank, *self.stack.cells.shape)
+        self.axes = random.standard_normal((variables, rank))
+        self.axes[:, :count] = decompose(self.stack.cells, 1, count, True)[1]
 
-    def _start(self, loadings: Array) -> list[Array]:
-        if self.stack.loadings_constraint != FREE:
-            loadings = np.abs(loadings)
-        size = math.sqrt(self.stack.total / self.rank / len(self.stack.starts))
-        weights = np.full((len(self.stack.starts) - 1, self.rank), size)
-        return [np.eye(self.rank), weights, loadings, np.zeros(self.stack.gaps.size)]
+    def _start(self, weights: Array, loadings: Array) -> list[Array]:
+        pairs = zip((weights, loadings), self.constraints, strict=True)
+        weights, loadings = (part if own == FREE else np.abs(part) for part, own in pairs)
+        size = math.sqrt(self.stack.total / weights.size)
+        return [np.eye(self.rank), size * weights, loadings, np.zeros(self.stack.gaps.size)]
 
-    def _draw(self) -> list[Array]:
-        return self._start(self.random.standard_normal((self.stack.cells.shape[1], self.rank)))
+    def _draw(self, positive: bool = False) -> list[Array]:
+        """Weights of either sign reach optima that positive ones rarely do, and the reverse."""
+        normal = self.random.standard_normal
+        weights = normal((len(self.stack.starts) - 1, self.rank))
+        if positive:
+            return self._start(np.abs(weights), np.abs(normal(self.axes.shape)))
+        return self._start(weights, self.axes @ normal((self.rank, self.rank)))
 
     def _principal_start(self) -> list[Array]:
-        start = self._draw()
-        axes = decompose(self.stack.cells, 1, min(self.rank, *self.stack.cells.shape), True)[1]
-        start[2][:, : axes.shape[1]] = axes
+        start = self._start(np.ones((len(self.stack.starts) - 1, self.rank)), self.axes)
+        start[2] = self.axes
         if not any(self.constraints):
             return start
         # The free model has fewer traps, and is near the constrained one when that suits the data.
@@ -159,11 +166,15 @@ class Search:
 
     def _more_starts(self, best: Run, count: int, limits: Limits, runner: Runner) -> list[Run]:
         """One changes the signs of the best fit so far, and the rest are random."""
-        starts = [self._draw() for _ in range(count)]
+        starts = [self._draw(positive=k == 1) for k in range(count)]
         if self.stack.weights_constraint == FREE and self.rank > 1 and count > 1:
             starts[-1] = self._flipped(best)
         runner = runner.unless_small(best.n_iter * _cost(self.stack, self.rank))
         return runner.map(self._explore, [(start, self._draw(), limits) for start in starts])
+
+    def _agreeing(self, ends: Sequence[float]) -> int:
+        near = min(ends) + _SAME * abs(min(ends)) + 100.0 * ROUNDING * self.stack.total
+        return sum(sse <= near for sse in ends)
 
     def best(
         self, n_starts: int | None, tol: float, max_iter: int, runner: Runner
@@ -175,15 +186,17 @@ class Search:
         )
         best = self._explore(self._principal_start(), self._draw(), limits)
         ends, spent = [best.sse], 0.0
-        while len(ends) < most and (n_starts or spent <= _BUDGET):
+        while len(ends) < most:
+            enough = len(ends) >= _USUAL_STARTS and self._agreeing(ends) >= _AGREEING
+            if n_starts is None and (enough or spent > _BUDGET):
+                break
             runs = self._more_starts(best, min(_BATCH, most - len(ends)), limits, runner)
             ends += [run.sse for run in runs]
             spent += sum(run.n_iter for run in runs) * _cost(self.stack, self.rank)
             best = min(best, *runs, key=lambda run: run.sse)
-        near = best.sse * (1.0 + _SAME) + 100.0 * ROUNDING * self.stack.total
         run = descend(self.stack, best[:4], tol, max(1, max_iter - best.n_iter))
         n_iter, converged = best.n_iter + run.n_iter, run.converged
         if self.stack is not self.full:
             run = descend(self.full, run[:4], tol, 1)
         run = run._replace(n_iter=n_iter, converged=converged)
-        return run, sum(sse <= near for sse in ends), len(ends)
+        return run, self._agreeing(ends), len(ends)
