@@ -38,6 +38,10 @@ class FitTable(NamedTuple):
         ranks = self.candidates
         return ((ranks < ranks.max(0)) | (ranks == 1) | (ranks == self.shape)).all(1)
 
+    def roomy(self) -> Array:
+        """Whether each model is far from saturation, where N·log(SSE) overstates its gain."""
+        return self.parameters <= self.n_observed / 4
+
     def hull(self) -> tuple[Array, Array]:
         """The models on the lower convex hull of SSE by sum, and the slope after each."""
         sums = self.candidates.sum(1)
@@ -105,8 +109,25 @@ def _noise(table: FitTable) -> int | None:
     return int(np.argmin(scores)) if scores.min() < np.inf else None
 
 
+def above_known_noise(table: FitTable, clear: int) -> int:
+    """The pick of "noise", given that only noise is left by the model ``clear``."""
+    variance = table.sse[clear] / max(table.n_observed - table.parameters[clear], 1.0)
+    scores = table.sse / variance + _noise_penalty(table)
+    return int(np.argmin(scores)) if scores[clear] < np.inf else int(clear)
+
+
+def modest_pick(table: FitTable) -> int | None:
+    """The pick of "noise" among roomy models, unless it would add more if it could."""
+    scores = _noise_scores(table)
+    pick = int(np.argmin(np.where(table.roomy(), scores, np.inf)))
+    steps = table.candidates - table.candidates[pick]
+    beyond = (steps.max(1) == 1) & (steps.min(1) >= 0)
+    return pick if table.roomy()[pick] and (scores[beyond] > scores[pick]).all() else None
+
+
 def is_pure_noise(table: FitTable) -> bool:
-    return bool(0.0 < _noise_scores(table).min() < np.inf)
+    """Whether no roomy model is better than none."""
+    return bool(0.0 < _noise_scores(table).min(where=table.roomy(), initial=np.inf) < np.inf)
 
 
 def with_weak_components(table: FitTable, pick: int) -> int:
@@ -137,23 +158,17 @@ def without_floor(table: FitTable) -> tuple[int, bool]:
 
     It keeps most of what the "noise" pick explains, with shares adjusted for degrees of freedom.
     """
-    freedom = np.maximum(table.n_observed - table.parameters, 1.0)
-    shares, rich, elbow = (
-        1.0 - table.sse / table.total * table.n_observed / freedom,
-        _noise(table),
-        _hull(table),
-    )
+    # On the edge of the grid, the hull bends only because a mode can grow no further.
+    rich, elbow = _noise(table), _hull(table, table.inside())
     if rich is None:
         return (0, False) if elbow is None else (elbow, True)
+    freedom, sums = np.maximum(table.n_observed - table.parameters, 1.0), table.candidates.sum(1)
+    shares = 1.0 - table.sse / table.total * table.n_observed / freedom
     enough = shares >= min(_KEPT * shares[rich], shares[rich])
-    if (
-        elbow is not None
-        and enough[elbow]
-        and table.candidates[elbow].sum() <= table.candidates[rich].sum()
-    ):
+    if elbow is not None and enough[elbow] and sums[elbow] <= sums[rich]:
         return elbow, True
     good = np.flatnonzero(enough)
-    return int(good[np.lexsort((table.sse[good], table.candidates[good].sum(1)))[0]]), False
+    return int(good[np.lexsort((table.sse[good], sums[good]))[0]]), False
 
 
 def _auto(table: FitTable) -> int | None:

@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 
+from .._algebra.ranks import make_feasible
 from .._algebra.subspaces import Effort
 from .._algebra.tensors import contracted, row_squares, rows_along
 from .._algebra.workspace import Solution
@@ -72,7 +73,7 @@ def _observed(cells: Array, like: Observed) -> Observed:
 def evened(richest: Model, data: Observed) -> Observed:
     """The data over the noise's scales, with residuals clipped, and whitened along short modes.
 
-    Each pass takes its residuals from a pilot: the richest model, less its noise components.
+    Each pass takes its residuals from a pilot: the richest model, less most of its noise.
     """
     roles, cells = Roles.usual(data.preprocessing, data.values.ndim), data.with_nan()
     if data.weights is not None or data.row_weights is not None:
@@ -97,7 +98,10 @@ def evened(richest: Model, data: Observed) -> Observed:
         even = _observed(result, data)
         if count == _PASSES:
             break
-        pilot = richest.without_noise(even, richest.fit(even, _PILOT))
+        clear = richest.without_noise(even, richest.fit(even, _PILOT)).ranks
+        # Signal that a pilot misses passes for noise, and weights its rows down. So it has spares.
+        spare = [min(rank + 1, most) for rank, most in zip(clear, richest.ranks, strict=True)]
+        pilot = richest.with_ranks(make_feasible(spare))
         trimmed = _observed(
             np.where(np.abs(sizes) > _GROSS, np.nan, noise.standardized(cells)), data
         )

@@ -49,11 +49,11 @@ def clear_ranks(cells: Array) -> tuple[tuple[int, ...], tuple[bool, ...]] | None
     return tuple(ranks), tuple(map(bool, clear))
 
 
-def is_white(residuals: Array, modes: list[int]) -> bool:
-    """Whether no direction of these modes has more of the residual than noise would give it."""
+def is_white(residuals: Array) -> bool:
+    """Whether no direction of any mode has more of the residual than noise would give it."""
     variance = float(np.square(residuals).mean())
     return all(
         np.square(decompose(residuals, mode, 1, False)[0][0])
         <= variance * _edge(residuals.shape[mode], residuals.size // residuals.shape[mode])
-        for mode in modes
+        for mode in range(residuals.ndim)
     )

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from .._algebra.ranks import Ranks, make_feasible
 from .._algebra.subspaces import ROUGH, Effort
 from .._algebra.workspace import Solution
 from .._data import checks
@@ -24,7 +25,9 @@ from .._runtime.threads import serial_blas
 from .criteria import (
     CRITERIA,
     FitTable,
+    above_known_noise,
     is_pure_noise,
+    modest_pick,
     no_answer,
     with_weak_components,
     without_floor,
@@ -36,6 +39,9 @@ from .result import RankSelection
 
 _CV_TOL = 1e-5
 _MAX_GROWTH = 3
+_PILOT = Effort(1, 1e-5, 100, 0)
+# With more parameters than this share of the cells, "noise" can take one component too many.
+_CROWDED = 0.05
 _FLOORS = 1e-26, 1e-14  # Of the total. Below these, SSEs without and with weights are rounding.
 NO_STRUCTURE = "The data hold no structure stronger than noise, so the smallest model was taken."
 
@@ -60,6 +66,8 @@ class Grid:
     """Models of one kind, in order of size. A kind may override how they are fitted, and grow."""
 
     models: tuple[Model, ...]
+    # Whether only the picks matter, so that other models may stay unfinished.
+    rough: bool = dataclasses.field(default=False, kw_only=True)
 
     def fit(self, data: Observed, effort: Effort, runner: Runner) -> list[Solution]:
         return runner.map(fit_one, [(model, data, effort) for model in self.models], "model")
@@ -96,6 +104,7 @@ class Fits(NamedTuple):
     grid: Grid
     data: Observed
     solutions: list[Solution]
+    clear: Ranks | None = None  # What stands clear of a floor in the spectra, if they were read.
 
     @property
     def table(self) -> FitTable:
@@ -136,11 +145,28 @@ def _fit_grid(grid: Grid, data: Observed, effort: Effort, runner: Runner) -> Fit
 
 
 def _contenders(table: FitTable) -> set[int]:
-    """Each criterion's pick, and the models one component beyond that of "noise"."""
+    """Each criterion's pick, and the models that add to that of "noise" one component in some modes."""
     picks = {name: rule(table) for name, rule in CRITERIA.items()}
     steps = table.candidates - table.candidates[picks["noise"] or 0]
-    beyond = np.flatnonzero((steps.sum(1) == 1) & (steps.min(1) == 0)).tolist()
+    beyond = np.flatnonzero((steps.max(1) == 1) & (steps.min(1) >= 0)).tolist()
     return {int(pick) for pick in picks.values() if pick is not None} | set(beyond)
+
+
+def _spectral_ranks(fits: Fits, pick: int) -> tuple[Ranks, tuple[bool, ...]] | None:
+    """What `clear_ranks` finds in the data. Gaps are filled by a model as large as it suggests."""
+    data, model, solution = fits.data, fits.grid.models[pick], fits.solutions[pick]
+    shares = data.all_weights / data.all_weights.max()
+    with serial_blas():
+        found = clear_ranks(completed(data.values, solution.cells(), shares))
+        if found is None or data.weights is None or not min(found[0]):
+            return found
+        model = model.with_ranks(make_feasible(found[0]))
+        if model.n_parameters(data.labels.shape) > data.n_observed / 3:
+            return None
+        for _ in range(2):
+            solution = model.fit(data, _PILOT, solution)
+            model = model.without_noise(data, solution)
+        return clear_ranks(completed(data.values, solution.cells(), shares))
 
 
 def _fit_growing(grid: Grid, data: Observed, effort: Effort, runner: Runner) -> Fits:
@@ -148,14 +174,14 @@ def _fit_growing(grid: Grid, data: Observed, effort: Effort, runner: Runner) -> 
     fits = _fit_grid(grid, data, effort, runner)
     for _ in range(_MAX_GROWTH):
         pick = CRITERIA["noise"](table := fits.table)
-        if pick is None or table.inside()[pick]:
+        if pick is None or (
+            table.inside()[pick] and table.parameters[pick] < _CROWDED * data.n_observed
+        ):
             break
-        weights = data.all_weights
-        cells = completed(data.values, fits.solutions[pick].cells(), weights / weights.max())
-        with serial_blas():
-            found = clear_ranks(cells)
-        if found is None or (larger := fits.grid.grown(*found, cells.shape)) is None:
+        if (found := _spectral_ranks(fits, pick)) is None:
             break
+        if (larger := fits.grid.grown(*found, data.labels.shape)) is None:
+            return fits._replace(clear=found[0] if all(found[1]) else None)
         fits = _fit_grid(larger, data, effort, runner)
     return fits
 
@@ -163,7 +189,7 @@ def _fit_growing(grid: Grid, data: Observed, effort: Effort, runner: Runner) -> 
 def _judge(fits: Fits, robust: bool, effort: Effort, runner: Runner) -> Fits:
     """The fits themselves if their noise is plain, and otherwise those to evened data."""
     table = fits.table
-    pick, roomy = CRITERIA["noise"](table), np.flatnonzero(table.parameters <= table.n_observed / 4)
+    pick, roomy = CRITERIA["noise"](table), np.flatnonzero(table.roomy())
     with serial_blas():
         if (
             pick is None
@@ -173,46 +199,43 @@ def _judge(fits: Fits, robust: bool, effort: Effort, runner: Runner) -> Fits:
             return fits
         models = tuple(model.unconstrained() for model in fits.grid.models)
         data = evened(models[roomy[-1]], fits.data)
-    return _fit_grid(
-        dataclasses.replace(fits.grid, models=models),
-        data,
-        effort._replace(n_starts=1, tol=max(effort.tol, ROUGH)),
-        runner,
-    )
+    grid = dataclasses.replace(fits.grid, models=models, rough=True)
+    return _fit_grid(grid, data, effort._replace(n_starts=1, tol=max(effort.tol, ROUGH)), runner)
+
+
+def _above_the_floor(judge: Fits, evened: bool) -> tuple[int, str] | None:
+    """The components that stand above the noise, if that has a floor within the grid."""
+    table = judge.table
+    if (pick := CRITERIA["noise"](table)) is None:
+        return None
+    doubted = evened or not table.inside()[pick]  # Evening can hide structure, and an edge cut it.
+    if not table.inside()[pick] and (modest := modest_pick(table)) is not None:
+        pick = modest
+    inside = table.inside()[pick]
+    with serial_blas():
+        if doubted and not is_white(judge.residuals(pick)):
+            return None
+    even = ", once its unequal size and correlation are evened out" if evened else ""
+    if inside:
+        return with_weak_components(table, pick), f"Only these components exceed the noise{even}."
+    return pick, f"These ranks are on the edge of the grid, but only noise lies beyond{even}."
 
 
 def _automatic(fits: Fits, judge: Fits) -> tuple[int, str]:
     """The pick of "auto", and its reason."""
-    table = judge.table
-    if is_pure_noise(table):
+    if is_pure_noise(judge.table):
         return 0, NO_STRUCTURE
-    if (pick := CRITERIA["noise"](table)) is not None:
-        even = "" if judge is fits else ", once its unequal size and correlation were evened out"
-        ranks = table.candidates
-        edge = np.flatnonzero((ranks[pick] == ranks.max(0)) & (ranks[pick] < table.shape))
-        if table.inside()[pick] and judge is fits:
-            return with_weak_components(
-                table, pick
-            ), f"These components stand above the noise{even}, and no others do."
-        with serial_blas():
-            white = is_white(judge.residuals(pick), list(range(len(table.shape))))
-        if white and table.inside()[pick]:
-            return with_weak_components(
-                table, pick
-            ), f"These components stand above the noise{even}, and no others do."
-        if white and edge.size:
-            return (
-                pick,
-                f"These ranks are on the edge of the grid, but only noise is left beyond them{even}.",
-            )
+    table = fits.table
+    for clear in np.flatnonzero((table.candidates == fits.clear).all(1)) if fits.clear else ():
+        pick = above_known_noise(table, clear)
+        edge = "" if table.inside()[pick] else ", which lies right at the edge of the grid"
+        return pick, f"These components stand clear of the floor of the noise{edge}."
+    if found := _above_the_floor(judge, judge is not fits):
+        return found
     pick, elbow = without_floor(fits.table)
-    which = (
-        "the elbow of the convex hull, which keeps" if elbow else "the smallest model that keeps"
-    )
-    return (
-        pick,
-        f"The noise has no floor within the grid, so this is {which} 90% of what a rich model explains.",
-    )
+    which = "the elbow of the convex hull, which" if elbow else "the smallest model that"
+    rule = f"{which} keeps 90% of what a rich model explains"
+    return pick, f"The noise has no floor within the grid, so this is {rule}."
 
 
 def _held_out_errors(

@@ -28,6 +28,8 @@ Solutions = dict[Ranks, Solution]
 _DEFAULT_RANK, _DEFAULT_MODELS = 7, 500
 _PATIENCE = 3  # Neighbours supply the other starts.
 _BOX = 2  # A grown grid has every model within this many components of its largest.
+# The default grid is searched on compressed data above the first size, and stays rough above the second.
+_FEW_CELLS, _MANY_CELLS = 20_000, 300_000
 _NEAR_TOL = 1e-4  # Of the fit whose bases compress large data.
 
 
@@ -152,10 +154,6 @@ def largest(models: list[Ranks]) -> Ranks:
     return tuple(map(max, zip(*models, strict=True)))
 
 
-def _is_large(data: Observed, limits: Ranks) -> bool:
-    return data.values.size > max(COMPRESS_CELLS, 8 * math.prod(limits))
-
-
 def _unweighted(data: Observed) -> Observed:
     """The data times the roots of any weights on whole rows."""
     if data.row_weights is None:
@@ -175,15 +173,20 @@ class TuckerGrid(Grid):
     def _ranks(self) -> list[Ranks]:
         return [model.ranks for model in self.models]
 
+    def _compresses(self, data: Observed) -> bool:
+        fewest = _FEW_CELLS if self.rough or all(self.free) else COMPRESS_CELLS
+        return data.values.size > max(fewest, 8 * math.prod(largest(self._ranks)))
+
     def _stays_rough(self, data: Observed) -> bool:
         """On large data, the default grid's overfitted models are slowest and matter least."""
         plain = data.weights is None and data.row_weights is None
-        return plain and all(self.free) and _is_large(data, largest(self._ranks))
+        large = all(self.free) and data.values.size > _MANY_CELLS
+        return plain and (self.rough or large) and self._compresses(data)
 
     def fit(self, data: Observed, effort: Effort, runner: Runner) -> list[Solution]:
         given, rough, data = data.row_weights, self._stays_rough(data), _unweighted(data)
         models, limits = self._ranks, largest(self._ranks)
-        if _is_large(data, limits):
+        if self._compresses(data):
             near = best_fit(data, limits, effort._replace(n_starts=1, tol=_NEAR_TOL), self.init)
             small, bases = compress(data, limits, near, effort, False)
             found = _search(
