@@ -124,7 +124,7 @@ class Tester(NamedTuple):
         return [own.sample_mode, *rest, own.mode].index(mode)
 
     def _member_model(
-        self, members: Array, roots: list[Array], centred: Array
+        self, members: Array, roots: list[Array], centred: Array, n_samples: float
     ) -> tuple[list[Array], Array]:
         """The factors and core of the members, with each mode's rows multiplied by its roots."""
         block = self.rows.cells.take(members, -1)
@@ -133,7 +133,10 @@ class Tester(NamedTuple):
                 block *= root.reshape(-1, *[1] * (block.ndim - 1 - at))
         if self.standardizer.centred and roots[0].size:
             block -= np.multiply.outer(centred, np.tensordot(centred, block, 1))
-        ranks = make_feasible(make_feasible([*self.ranks[:-1], min(self.ranks[-1], len(members))]))
+        # The scores leave at least half of the samples to the residual.
+        most = max(1, int(n_samples - self.standardizer.centred) // 2)
+        first, last = min(self.ranks[0], most), min(self.ranks[-1], len(members))
+        ranks = make_feasible([first, *self.ranks[1:-1], last])
         data = Observed.plain(block)
         fitter = SubspaceFitter(data, ranks)
         fitter.sketch(0)
@@ -159,7 +162,7 @@ class Tester(NamedTuple):
             if at == 0:
                 centred, n_samples = centred * root, n_samples / inflation
         centred *= own.centred / math.sqrt(centred @ centred)
-        (_, *bases, loadings), core = self._member_model(members, roots, centred)
+        (_, *bases, loadings), core = self._member_model(members, roots, centred, n_samples)
         bases = [
             b * root[:, None] if root.size else b for b, root in zip(bases, roots[1:], strict=False)
         ]

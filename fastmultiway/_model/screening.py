@@ -88,7 +88,6 @@ def prepare(model: Model, data: Observed, residuals: Array, mode: int) -> Tester
         [_UNREDUCED_RANK, *(r for m, r in enumerate(model.ranks) if m not in model.unreduced)]
     )
     ranks = [min(rank, size, most) for rank, size in zip(model.ranks, shape, strict=True)]
-    ranks[roles.samples] = min(ranks[roles.samples], (shape[roles.samples] - centred) // 2)
     order = roles.samples, *(m for m in range(len(shape)) if m not in roles), mode
     gains = (np.sqrt(rows.variances) * reciprocal(noise.rows)).clip(1.0, _LARGEST_GAIN)
     return Tester(standardizer, rows, tuple(ranks[m] for m in order), gains)
