@@ -13,14 +13,14 @@ from ._model.options import MAX_ITER, read_effort, read_source
 from ._model.protocol import Model
 from ._models.cp.components import component_agreement
 from ._models.cp.options import read_model
-from ._models.tucker.model import Tucker
+from ._models.tucker.options import read_model as read_tucker
 from ._runtime.tasks import Runner
 from ._stability.halves import Halving, SplitHalf, subspace_agreement
 from ._stability.schemes import Design
 
 _MODELS: dict[str, tuple[Any, Any]] = {
     "cp": (read_model, component_agreement),
-    "tucker": (Tucker.read, subspace_agreement),
+    "tucker": (read_tucker, subspace_agreement),
 }
 
 
@@ -91,7 +91,7 @@ def split_half(
         raise ValueError(f"{labels.phrase(mode).capitalize()} is fixed. Split another mode.")
     checks.within_limit((2 * count, labels.shape[mode]), "The splits", "Ask for fewer.")
     design = Design.read("pairs", labels.only(mode), strata, groups)
-    source = read_source(values, labels, center, scale, cell_weights)
+    source = kind.source(read_source(values, labels, center, scale, cell_weights))
     source.checked().warn_of_faults()
     effort, runner = read_effort(n_starts, tol, max_iter, 0), Runner(workers, executor, progress)
     halving = Halving(kind, agreement, source, mode, checks.flag(robust, "robust"), effort)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -103,7 +103,7 @@ class Observed(NamedTuple):
             dataclasses.replace(steps, means=means, scales=scales),
         )  # fmt: skip
         if self.weights is not None:
-            block = _weighted(block, take_rows(self.weights, rows))
+            block = with_weights(block, take_rows(self.weights, rows))
         return block.with_values(values)
 
     def canonical(self) -> "Observed":
@@ -134,7 +134,7 @@ def compact(weights: Array) -> Array:
     return weights
 
 
-def _weighted(data: Observed, weights: Array) -> Observed:
+def with_weights(data: Observed, weights: Array) -> Observed:
     """The data with these weights and the gaps that they leave. The cells are as they were."""
     seen, count = weights > 0, weights.ndim
     n_missing = (seen.size - np.count_nonzero(seen)) * (data.values.size // seen.size)
@@ -154,6 +154,8 @@ class Source(NamedTuple):
     scale: tuple[int, ...] = ()
     weights: Array | None = None
     row_weights: RowWeights | None = None
+    # A model's own way to observe the whole, given None, or a block.
+    observer: Callable[["Source", Sequence[Array | None] | None, bool], Observed] | None = None
 
     def weighted(self, weights: Array) -> "Source":
         """With these weights too. Those on whole rows of a mode are kept apart, as they are cheap."""
@@ -168,6 +170,8 @@ class Source(NamedTuple):
 
     def observe(self, parallel: bool = False) -> Observed:
         """Find the gaps, and preprocess. The result may be all zero."""
+        if self.observer is not None:
+            return self.observer(self, None, parallel)
         values, weights, rows = self.values, self.weights, self.row_weights
         if values.size < PARALLEL_CELLS or weights is not None or rows is not None:
             values = np.ascontiguousarray(values, np.float64)
@@ -178,7 +182,7 @@ class Source(NamedTuple):
         if weights is None and not self.center and not self.scale:
             return data.with_values(values) if rows else data
         if weights is not None:
-            data = _weighted(data, weights)
+            data = with_weights(data, weights)
         cells, steps = np.array(values, np.float64, order="C"), _UNTOUCHED
         if self.weights is None and (self.center or self.scale):
             given = (rows.values * (rows.values > NO_WEIGHT), rows.mode) if rows else (NOTHING, 0)
@@ -195,6 +199,8 @@ class Source(NamedTuple):
 
     def observe_block(self, rows: Sequence[Array | None], parallel: bool = False) -> Observed:
         """As `observe`, for these rows of each mode. Only what they depend on is preprocessed."""
+        if self.observer is not None:
+            return self.observer(self, rows, parallel)
         alone = [m not in self.center and set(self.scale) <= {m} for m in range(len(rows))]
         early = [chosen if free else None for chosen, free in zip(rows, alone, strict=True)]
         late = [None if free else chosen for chosen, free in zip(rows, alone, strict=True)]

@@ -56,6 +56,7 @@ class Preprocessing(Record):
     scale: tuple[int, ...] = ()
     means: tuple[Array, ...] = ()
     scales: tuple[Array, ...] = ()
+    smoothed: bool = False  # Whether the means across the samples are curves along another mode.
 
     @classmethod
     def learn(

@@ -28,7 +28,8 @@ def scoring_for(model: Model, source: Source, found: Estimate, **more: Any) -> S
     """How new rows are scored against a dense fit. ``more`` overrides its fields."""
     weights, rows = source.weights, source.row_weights
     fields = {
-        "fitted_means": tuple(m for m in source.center if m not in source.scale),
+        "fitted_means": tuple(m for m in source.center if m not in source.scale)
+        * (not found.data.preprocessing.smoothed),
         "nonnegative": model.nonnegative(),
         "weights": weights if weights is not None and 1 in weights.shape else None,
         "row_weights": rows and rows.spread(source.values.ndim),
@@ -71,7 +72,7 @@ def fit_dense(
     workers: int | None = None,
 ) -> Any:
     """Check the data, fit, warn of what went wrong, and return the model's result."""
-    robust = checks.flag(robust, "robust")
+    robust, source = checks.flag(robust, "robust"), model.source(source)
     with team(workers, source.values.size >= PARALLEL_CELLS) as parallel:
         data = source.checked(parallel)
         found = estimate(model, source, data, robust, effort, start, parallel)

@@ -30,7 +30,7 @@ _MAIN_EFFECTS = 1e-2  # The size of main effects against that of the loadings' t
 def biased_modes(data: Observed) -> tuple[int, ...]:
     """The centred modes along which the weights vary. Means of scaled slices are left alone."""
     steps, weights = data.preprocessing, data.weights
-    if weights is None:
+    if weights is None or steps.smoothed:
         return ()
     return tuple(m for m in steps.center if weights.shape[m] > 1 and m not in steps.scale)
 
@@ -146,7 +146,8 @@ def with_unobserved_means(data: Observed, factors: Factors) -> Observed:
             loadings[mode] = factor * scales.reshape(-1, 1)
     for mode, means in zip(steps.center, steps.means, strict=True):
         seen = np.broadcast_to(data.weights.any(mode, keepdims=True), means.shape)
+        known = seen.all() or (steps.smoothed and mode == steps.samples)
         filled.append(
-            means if seen.all() else np.where(seen, means, _predict_means(means, seen, loadings))
+            means if known else np.where(seen, means, _predict_means(means, seen, loadings))
         )
     return data._replace(preprocessing=dataclasses.replace(steps, means=tuple(filled)))

@@ -1,5 +1,6 @@
 """Reading the options that every multiway model takes."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,17 @@ from .._data.observed import Source, compact
 from .result import MultiwayFit
 
 TOL, MAX_ITER = 1e-10, 10_000
+
+
+def read_modes(option: Any, labels: Labels, name: str) -> tuple[int, ...]:
+    """True for every mode, a flag for each, or some modes."""
+    if isinstance(option, bool | np.bool_):
+        return tuple(range(len(labels.shape))) if option else ()
+    flags = checks.is_sequence(option) and any(isinstance(f, bool | np.bool_) for f in option)
+    if flags or isinstance(option, Mapping):
+        given = labels.per_mode(option, name, False)
+        return tuple(mode for mode, flag in enumerate(given) if checks.flag(flag, name))
+    return labels.modes(option, name)
 
 
 def read_effort(n_starts: Any, tol: Any, max_iter: Any, rng: Any, init: Any = "auto") -> Effort:

@@ -48,14 +48,14 @@ def read_penalties(
     whole_rows = checks.choice(penalty, "penalty", ("loadings", "rows")) == "rows"
     if not checks.is_sequence(l1) and not isinstance(l1, Mapping | str | None):
         checks.real(l1, "l1")
-    spared = model.unreduced
+    spared = skipped = model.unreduced + model.smooth()
     if checks.is_auto(l1):
         l1 = None if n_nonzero is not None else l1
         # A centred mode holds samples. Where every mode is centred, the first one does.
         every = len({*spared, *center}) == len(labels.shape)
         spared += center[:1] if every else center
     lassos, ridges = _by_mode(l1, "l1", labels, spared), labels.per_mode(l2, "l2", 0.0)
-    counts, automatic = _by_mode(n_nonzero, "n_nonzero", labels, model.unreduced), []
+    counts, automatic = _by_mode(n_nonzero, "n_nonzero", labels, skipped), []
     for mode, (size, rank) in enumerate(zip(labels.shape, model.ranks, strict=True)):
         where = labels.phrase(mode)
         automatic.append(isinstance(lassos[mode], str))
@@ -72,6 +72,11 @@ def read_penalties(
             counts[mode] = checks.whole(counts[mode], f"n_nonzero for {where}", fewest, size)
         penalised = lassos[mode] or automatic[mode] or counts[mode]
         ridges[mode] = checks.real(ridges[mode], f"l2 for {where}", 1e12) * bool(penalised)
+        if penalised and mode in model.smooth():
+            raise ValueError(
+                f"{where.capitalize()} is smooth, so it cannot be sparse too. Give l1 or n_nonzero "
+                "only for the other modes."
+            )
         if penalised and mode in model.unreduced:
             checks.within_square(size, f"A penalty on the unreduced {where}")
     rate = read_rate(false_discovery)

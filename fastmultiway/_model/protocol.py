@@ -17,7 +17,7 @@ from .._algebra.ranks import Ranks, degrees_of_freedom
 from .._algebra.subspaces import Effort
 from .._algebra.workspace import Factors, Solution
 from .._data.checks import NOTHING, Array
-from .._data.observed import Observed
+from .._data.observed import Observed, Source
 from .._kernels.selection import CONCAVITIES
 from .rules import Scorer
 from .scores import GapRule
@@ -116,6 +116,26 @@ class Model:
     def nonnegative(self) -> tuple[int, ...]:
         """The modes whose loadings may not be negative."""
         return ()
+
+    def smooth(self) -> tuple[int, ...]:
+        """The modes whose loadings are curves. They take no penalty."""
+        return ()
+
+    def largest_ranks(self, shape: Sequence[int]) -> Ranks:
+        """How many independent columns each mode's factor could have."""
+        return tuple(shape)
+
+    def source(self, source: Source) -> Source:
+        """The user's cells, to be observed as this model needs."""
+        return source
+
+    def test_bases(self, data: Observed) -> tuple[Array | None, ...]:
+        """What to contract the data with before rows are tested, or () for nothing."""
+        return ()
+
+    def fills_gaps(self) -> bool:
+        """Whether `fit_sparse` takes the data with their gaps, and fills them itself."""
+        return False
 
     def unconstrained(self) -> Self:
         """The model for data whose rows have been mixed or recentred, where no constraint holds."""

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .._algebra.splines import Splines
 from .._algebra.tensors import expand, identity, row_squares
 from .._data import checks
 from .._data.arrays import read_like
@@ -17,6 +18,7 @@ from .._data.preprocessing import Preprocessing, other_modes
 from .._data.results import Report, Result, Table, convergence, freeze, percent
 from .._kernels.products import PARALLEL_CELLS
 from .._runtime.threads import serial_blas, team
+from .curves import read_positions, scores_elsewhere, with_new_positions
 from .noise import BISQUARE, NoiseScales, Roles
 from .protocol import Model
 from .scoring import Scoring
@@ -61,6 +63,7 @@ class MultiwayFit(Result):
     n_missing: int
     unobserved: tuple[Array, ...]
     _scoring: Scoring
+    _splines: tuple[Splines, ...] = ()
 
     def _core(self) -> Array:
         """The core, or its diagonal."""
@@ -105,6 +108,36 @@ class MultiwayFit(Result):
         """Whether outlying cells and samples were weighted down."""
         return self._scoring.noise is not None
 
+    @property
+    def smooth(self) -> tuple[int, ...]:
+        """The positions of the modes whose loadings are smooth."""
+        return tuple(splines.mode for splines in self._splines)
+
+    def curves(self, mode: Mode, at: Any) -> Array:
+        """A smooth mode's loadings at any positions. Beyond the fitted range they stay level.
+
+        Parameters
+        ----------
+        mode : int or str
+        at : array-like of shape (n,)
+            Numbers or dates, as the mode's labels are. Without those, row k lies at k.
+
+        Returns
+        -------
+        ndarray of shape (n, ranks[mode])
+        """
+        mode = self.labels.mode(mode)
+        if mode not in self.smooth:
+            raise ValueError(
+                f"{self.labels.phrase(mode).capitalize()} is not smooth, so it has loadings only "
+                "at its own rows. Name it in smooth."
+            )
+        splines = self._splines[self.smooth.index(mode)]
+        positions = read_positions(at, self.labels, splines, "at")
+        with serial_blas():
+            loadings = splines.interpolation(positions).T @ self.factors[mode]
+        return np.maximum(loadings, 0.0) if mode in self._scoring.nonnegative else loadings
+
     def reconstruct(self, *, workers: int | None = None) -> Array:
         """The fitted array in the original units, with NaN for rows that were never observed."""
         with team(workers, math.prod(self.labels.shape) >= PARALLEL_CELLS) as parallel:
@@ -130,7 +163,8 @@ class MultiwayFit(Result):
         ----------
         new : array-like
             In the original units, with the fit's rows in every other mode. Labelled input is
-            matched by label. It may have gaps; a row with no observed cell scores zero.
+            matched by label. It may have gaps; a row with no observed cell scores zero. A smooth
+            mode may have other labels, such as the days on which new subjects were seen.
         mode : int or str
         cell_weights : array-like, optional
             Of the new cells. The default is the fit's, if they were the same for all its rows.
@@ -147,18 +181,39 @@ class MultiwayFit(Result):
                 f"{self.labels.phrase(mode).capitalize()} is unreduced, so new rows have no "
                 f"unique scores. Give it a rank of {core.size // self.ranks[mode]} or less."
             )
-        values, labels = read_like(new, self.labels, "new", mode)
+        like, moved = self._labels_for(new, mode)
+        values, labels = read_like(new, like, "new", mode)
         weights = (
             None
             if cell_weights is None
             else broadcast_like(cell_weights, new, labels, "cell_weights", mode)
         )
         scores = np.zeros((values.shape[mode], 0))
-        if core.size:
+        if core.size and moved:
+            with serial_blas():
+                model, steps = (core, self.reduced), self.preprocessing
+                scores = scores_elsewhere(values, weights, mode, moved, model, steps, self._scoring)
+        elif core.size:
             cells = self.preprocessing.apply(values, mode)
             with serial_blas():
                 scores = self._scoring.scores(cells, mode, core, self.reduced, weights)
         return labels.frame(mode, scores) if checks.flag(as_frame, "as_frame") else scores
+
+    def _labels_for(self, new: Any, mode: int) -> tuple[Labels, dict[int, tuple[Splines, Array]]]:
+        """The labels that new rows must match, and any other positions that they were seen at."""
+        if mode in self.smooth:
+            raise ValueError(
+                f"{self.labels.phrase(mode).capitalize()} is smooth, so its loadings follow from "
+                "their positions. Use curves(mode, at)."
+            )
+        if self.preprocessing.smoothed and mode != self.preprocessing.samples:
+            raise ValueError(
+                "This fit's means are smooth curves, so only new rows of "
+                f"{self.labels.phrase(self.preprocessing.samples)} can be scored."
+            )
+        if not self.smooth:
+            return self.labels, {}
+        return with_new_positions(new, self.labels, self._splines, mode)
 
     def _residuals(self, x: Any) -> tuple[Array, Array]:
         """The preprocessed data, and their residuals."""
@@ -248,6 +303,8 @@ class MultiwayFit(Result):
             "SSE": f"{self.sse:.6g} of {self.total_ss:.6g}",
             "Converged": convergence(self.converged, self.n_iter),
         }
+        if self.smooth:
+            facts["Smooth"] = ", ".join(map(labels.title, self.smooth))
         if self.robust:
             facts["Loss"] = "robust; the sums of squares count outliers in full"
         return Report("Multiway model", facts)

@@ -28,6 +28,15 @@ _SWEEPS, _ENOUGH = 30, 10.0  # The scores' fit stops at this many sweeps, or noi
 _NO_MEMBERS = np.empty(0, np.int64)
 
 
+def condensed(cells: Array, bases: tuple[Array | None, ...]) -> Array:
+    """The observed cells, contracted with any bases. A fibre that has none stays a gap."""
+    if not bases:
+        return cells
+    seen, modes = cells == cells, tuple(m for m, basis in enumerate(bases) if basis is not None)
+    sums = project_on(np.where(seen, cells, 0.0), bases)
+    return np.where(seen.any(modes, keepdims=True), sums, np.nan)
+
+
 class StandardRows(NamedTuple):
     """Data as (samples, rest..., rows): clipped, centred again, and over their scales."""
 
@@ -45,6 +54,7 @@ class Standardizer(Record):
     scales: Array  # Of the samples' noise.
     n_rows: int
     floor: float  # A row with a smaller SD is rounding error.
+    bases: tuple[Array | None, ...] = ()  # Of modes that are nearly all gaps. See `condensed`.
 
     @property
     def divisors(self) -> Array:
@@ -58,6 +68,7 @@ class Standardizer(Record):
 
     def apply(self, cells: Array) -> StandardRows:
         """``cells`` have NaN in the gaps."""
+        cells = condensed(cells, self.bases)
         roles, wild = (
             Roles(self.sample_mode, self.mode),
             np.where(self.scales > _WILD, self.scales, 1.0),

@@ -12,7 +12,7 @@ from .._data.preprocessing import reciprocal
 from .._data.storage import Record
 from .noise import NoiseScales, Roles
 from .protocol import Model
-from .row_test import RowTest, Standardizer, Tester
+from .row_test import RowTest, Standardizer, Tester, condensed
 from .significance import cutoff_for
 
 _FOLDS = 5
@@ -64,16 +64,16 @@ def cells_to_test(data: Observed) -> Array:
     return data.values * np.where(weights > 0.0, np.sqrt(weights), np.nan)
 
 
-def samples_for(data: Observed, mode: int) -> int:
+def samples_for(data: Observed, mode: int, shape: tuple[int, ...]) -> int:
     """The replicates for a test of this mode: the first centred mode, or else the longest other."""
-    shape = data.labels.shape
     centred = (m for m in data.preprocessing.center if m != mode and shape[m] >= _FEWEST_SAMPLES)
     return next(centred, max((m for m in range(len(shape)) if m != mode), key=shape.__getitem__))
 
 
 def prepare(model: Model, data: Observed, residuals: Array, mode: int) -> Tester:
     """Standardise a mode's rows. ``residuals`` are those of a dense fit to `cells_to_test`."""
-    roles, shape = Roles(samples_for(data, mode), mode), data.labels.shape
+    residuals = condensed(residuals, bases := model.test_bases(data))
+    roles, shape = Roles(samples_for(data, mode, residuals.shape), mode), residuals.shape
     centred = roles.samples in data.preprocessing.center
     if shape[roles.samples] - centred < 2:
         raise ValueError(
@@ -82,7 +82,7 @@ def prepare(model: Model, data: Observed, residuals: Array, mode: int) -> Tester
         )
     floor = _ROUNDING * math.sqrt(data.total / data.n_observed)
     noise = NoiseScales.estimate(residuals, roles, floor)
-    standardizer = Standardizer(*roles, centred, noise.samples, shape[mode], floor)
+    standardizer = Standardizer(*roles, centred, noise.samples, shape[mode], floor, bases)
     rows = standardizer.apply(cells_to_test(data))
     most = max(
         [_UNREDUCED_RANK, *(r for m, r in enumerate(model.ranks) if m not in model.unreduced)]

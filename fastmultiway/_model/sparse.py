@@ -148,7 +148,7 @@ def pose(
         read_effort(n_starts, tol, max_iter, rng, init),
         read_init(init, labels, model.ranks),
     )
-    robust = checks.flag(robust, "robust")
+    robust, source = checks.flag(robust, "robust"), model.source(source)
     with team(workers, values.size >= PARALLEL_CELLS) as parallel, serial_blas():
         data = source.checked(parallel)
         found = estimate(model, source, data, robust, effort, start, parallel)
@@ -255,5 +255,5 @@ def select(
     left = mode_penalties(penalties, tuning)
     if not any(left):
         return SparseSolution(block.dense, ())
-    data, refit = block.completed(), penalties.refit
+    data, refit = block.data if block.model.fills_gaps() else block.completed(), penalties.refit
     return block.model.fit_sparse(data, block.dense, left, refit, effort, whole, parallel)

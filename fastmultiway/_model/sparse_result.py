@@ -73,6 +73,7 @@ def _scoring(problem: SparseProblem, outcome: Outcome, sparse: SparseSolution) -
     )  # fmt: skip
     source, dense = problem.source, problem.found._replace(data=block.data, solution=block.dense)
     means = tuple(m for m in source.center if m not in source.scale and block.rows[m] is None)
+    means *= not block.data.preprocessing.smoothed
     return scoring_for(block.model, source, dense, fitted_means=means, selector=selector)
 
 
@@ -145,6 +146,7 @@ def fit_on_rows(
     model: Model, source: Source, supports: Sequence[Array] | None, robust: bool, effort: Effort
 ) -> Any:
     """The dense fit to these rows of each mode, or to none at all, as a sparse result."""
+    source = model.source(source)
     count, data = len(model.ranks), source.checked()
     penalties = Penalties(
         True, (0.0,) * count, (0.0,) * count, (False,) * count, (0,) * count, True, None

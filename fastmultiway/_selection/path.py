@@ -45,9 +45,12 @@ class SparsePath(Result):
     @property
     def df(self) -> Array:
         """Non-zero loadings, less the columns, plus the size of the core."""
-        factors = ([f for f in fit.reduced if f is not None] for fit in self.fits)
-        free = [sum(np.count_nonzero(f) - f.shape[1] for f in group) for group in factors]
-        return np.array(free) + [fit._core().size for fit in self.fits]
+        counts = []
+        for fit in self.fits:  # A smooth column has no more parameters than splines.
+            pairs = zip(fit.reduced, fit._model().largest_ranks(fit.labels.shape), strict=True)
+            columns = (np.count_nonzero(f, 0).clip(max=most) for f, most in pairs if f is not None)
+            counts.append(sum(int((own - 1).sum()) for own in columns) + fit._core().size)
+        return np.array(counts)
 
     @property
     def bic(self) -> Array:

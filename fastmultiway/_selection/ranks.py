@@ -113,6 +113,7 @@ class Fits(NamedTuple):
         sse, shape = np.maximum([s.sse for s in self.solutions], floor), data.labels.shape
         parameters = np.array([model.n_parameters(shape) for model in models], float)
         ranks = np.array([model.ranks for model in models])
+        shape = models[0].largest_ranks(shape)
         return FitTable(ranks, sse, shape, data.n_observed, parameters, data.total)
 
     def residuals(self, index: int) -> Array:
@@ -281,6 +282,7 @@ def choose_ranks(
 ) -> RankSelection:
     """Fit a grid of models, and choose one."""
     checks.choice(criterion, "criterion", [*CRITERIA, "cv"])
+    source = grid.models[0].source(source)
     robust, data = checks.flag(robust, "robust"), source.checked()
     require_enough_cells(grid.models[0], data)
     data.warn_of_faults()

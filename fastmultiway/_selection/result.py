@@ -63,6 +63,7 @@ class RankSelection(Result):
         fit, shape, model = self.fit, self.fit.labels.shape, self.fit._model()
         counts = [model.with_ranks(tuple(r)).n_parameters(shape) for r in self.candidates.tolist()]
         cells = math.prod(shape) - fit.n_missing
+        shape = model.largest_ranks(shape)
         return FitTable(
             self.candidates, self.sse, shape, cells, np.array(counts, float), fit.total_ss
         )

@@ -51,6 +51,7 @@ class Halving(NamedTuple):
             row_weights=whole.row_weights and whole.row_weights.take(block),
         )
         model = self.model.within(source.labels.shape, [False] * len(block))
+        source = model.source(source)
         found = estimate(model, source, source.checked(), self.robust, self.effort)
         fit: MultiwayFit = dense_result(model, source, found)
         return fit

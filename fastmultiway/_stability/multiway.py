@@ -254,6 +254,11 @@ def find_stability(
         n * (1 if m in model.unreduced else model.ranks[m]) for m, n in enumerate(labels.shape)
     )
     check_size(plan.count, sum(sizes))
+    if plan.mode in model.smooth():
+        raise ValueError(
+            f"{labels.phrase(plan.mode).capitalize()} is smooth, so its rows are not replicates. "
+            "Give the mode of the samples as mode."
+        )
     if len(model.unreduced) == len(labels.shape):
         raise ValueError("Every mode is unreduced, so there is no model to resample. Lower a rank.")
     problem, scheme = (

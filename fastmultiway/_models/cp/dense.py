@@ -16,6 +16,7 @@ def cp(
     *,
     nonnegative: Any = False,
     unimodal: Any = None,
+    smooth: Any = None,
     fixed: Any = None,
     center: Any = None,
     scale: Any = None,
@@ -40,6 +41,8 @@ def cp(
     rank : int
     nonnegative : bool, mode or sequence of modes
         The modes whose loadings may not be negative. True means all.
+    smooth : mode or sequence of modes, optional
+        As for `tucker`. A smooth mode may be non-negative too, but not unimodal or fixed.
     unimodal : mode or sequence of modes, optional
         The modes whose loadings rise to one peak and then fall, in the order of their rows.
     fixed : dict of (I_n, rank) matrices, optional
@@ -76,7 +79,9 @@ def cp(
     ((20, 3), True)
     """
     values, labels = read_array(x)
-    model = read_model(rank, labels, nonnegative=nonnegative, unimodal=unimodal, fixed=fixed)
+    model = read_model(
+        rank, labels, nonnegative=nonnegative, unimodal=unimodal, smooth=smooth, fixed=fixed
+    )
     source = read_source(values, labels, center, scale, cell_weights)
     effort, start = (
         read_effort(n_starts, tol, max_iter, rng, init),

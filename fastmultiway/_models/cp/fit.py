@@ -55,11 +55,14 @@ class CPFit(MultiwayFit):
 
     def _model(self) -> Model:
         from .model import CPModel  # Which builds this class.
+        from .smooth import SmoothCP
 
         flags = {NONNEGATIVE: self.nonnegative, UNIMODAL: self.unimodal, FIXED: self.fixed}
         modes = range(len(self.factors))
         constraints = tuple(sum(f for f, own in flags.items() if mode in own) for mode in modes)
         fixed = {mode: self.factors[mode] for mode in self.fixed}
+        if self.smooth:
+            return SmoothCP(self.ranks, constraints=constraints, fixed=fixed, splines=self._splines)
         return CPModel(self.ranks, constraints=constraints, fixed=fixed)
 
     @property

@@ -52,7 +52,7 @@ class CPGrid(Grid):
             past_cliff = k > 1 and gains[k - 1] > _CLIFF * gains[k:].max()
             if past_cliff:
                 break
-            if gains[k] > noise_gain(data, found[k].sse, model.freedom(data)):
+            if gains[k] > noise_gain(data, found[k].sse, model):
                 count = k + 1
         if effort != rough:
             tasks = [

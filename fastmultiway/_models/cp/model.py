@@ -167,7 +167,7 @@ class CPModel(Model):
         while model.rank > 1:
             smaller = model.with_rank(model.rank - 1)
             fit = smaller.fit(data, SEARCH, larger)
-            if fit.sse - larger.sse > noise_gain(data, larger.sse, model.freedom(data)):
+            if fit.sse - larger.sse > noise_gain(data, larger.sse, model):
                 break
             model, larger = smaller, fit
         return model

@@ -9,16 +9,18 @@ from ..._algebra.workspace import Solution
 from ..._data.observed import Observed
 from ..._data.preprocessing import reciprocal
 from ..._model.estimator import noise_scales
+from ..._model.protocol import Model
 from .kernels.descent import ROUNDING
 
 SEARCH = Effort(4, 1e-6, 500, 0)  # Enough to compare two ranks.
 _EXACT = 1e3 * ROUNDING  # A gain below this share of the total is rounding error.
 
 
-def noise_gain(data: Observed, sse: float, freedom: float) -> float:
+def noise_gain(data: Observed, sse: float, model: Model) -> float:
     """``σ²·(Σ√I)²``, which the best rank-one term of white noise stays below."""
+    freedom, sizes = model.freedom(data), model.largest_ranks(data.values.shape)
     variance = sse / freedom if freedom >= 1.0 else math.inf
-    return variance * sum(map(math.sqrt, data.values.shape)) ** 2 + _EXACT * data.total
+    return variance * sum(map(math.sqrt, sizes)) ** 2 + _EXACT * data.total
 
 
 def standardized(data: Observed, fit: Solution) -> Observed:

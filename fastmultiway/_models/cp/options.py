@@ -13,19 +13,11 @@ from ..._data.labels import Labels
 from ..._data.matching import matrix_like
 from ..._data.notices import warn
 from ..._kernels.constraints import FIXED, NONNEGATIVE, UNIMODAL
+from ..._model.options import read_modes
+from ..._model.smooth import read_smooth
 from .fit import CPFit
 from .model import CPModel
-
-
-def _modes(option: Any, labels: Labels, name: str) -> tuple[int, ...]:
-    """True for every mode, a flag for each, or some modes."""
-    if isinstance(option, bool | np.bool_):
-        return tuple(range(len(labels.shape))) if option else ()
-    flags = checks.is_sequence(option) and any(isinstance(f, bool | np.bool_) for f in option)
-    if flags or isinstance(option, Mapping):
-        given = labels.per_mode(option, name, False)
-        return tuple(mode for mode, flag in enumerate(given) if checks.flag(flag, name))
-    return labels.modes(option, name)
+from .smooth import SmoothCP
 
 
 def _read_fixed(fixed: Any, labels: Labels, rank: int) -> dict[int, Array]:
@@ -57,7 +49,13 @@ def largest_rank(shape: tuple[int, ...]) -> int:
 
 
 def read_model(
-    rank: Any, labels: Labels, *, nonnegative: Any = False, unimodal: Any = None, fixed: Any = None
+    rank: Any,
+    labels: Labels,
+    *,
+    nonnegative: Any = False,
+    unimodal: Any = None,
+    fixed: Any = None,
+    smooth: Any = None,
 ) -> CPModel:
     shape = labels.shape
     if len(shape) < 3:
@@ -79,13 +77,20 @@ def read_model(
     checks.within_limit((rows, rank), "The fit's working arrays", "Choose a lower rank.")
     known = {} if fixed is None else _read_fixed(fixed, labels, rank)
     positive, peaked = (
-        _modes(nonnegative, labels, "nonnegative"),
-        _modes(unimodal, labels, "unimodal"),
+        read_modes(nonnegative, labels, "nonnegative"),
+        read_modes(unimodal, labels, "unimodal"),
     )
     constraints = tuple(
         FIXED if mode in known else NONNEGATIVE * (mode in positive) + UNIMODAL * (mode in peaked)
         for mode in range(len(shape))
     )
+    if splines := read_smooth(smooth, labels):
+        for mode in (own.mode for own in splines if constraints[own.mode] & (FIXED | UNIMODAL)):
+            raise ValueError(
+                f"{labels.phrase(mode).capitalize()} is smooth, so it cannot be "
+                f"{'fixed' if mode in known else 'unimodal'} too. Choose one."
+            )
+        return SmoothCP((rank,) * len(shape), constraints=constraints, fixed=known, splines=splines)
     return CPModel((rank,) * len(shape), constraints=constraints, fixed=known)
 
 

@@ -24,6 +24,7 @@ def select_cp_rank(
     criterion: str = "auto",
     nonnegative: Any = False,
     unimodal: Any = None,
+    smooth: Any = None,
     center: Any = None,
     scale: Any = None,
     cell_weights: Any = None,
@@ -49,7 +50,7 @@ def select_cp_rank(
         "auto" keeps the components above the noise, where that has a floor. Otherwise it takes the
         largest model that is not degenerate, and that split halves or core consistency support.
         ``choice.reason`` says which. The others are as for `select_ranks`.
-    nonnegative, unimodal, center, scale, cell_weights, robust, n_starts, tol, max_iter, rng
+    nonnegative, unimodal, smooth, center, scale, cell_weights, robust, n_starts, tol, max_iter, rng
         As for `cp`.
     workers, executor, progress
         As for `tucker_stability`.
@@ -75,6 +76,6 @@ def select_cp_rank(
         limit = most = min(
             checks.whole(max_rank, "max_rank", 1, MAX_COMPONENTS), largest_rank(labels.shape)
         )
-    largest = read_model(most, labels, nonnegative=nonnegative, unimodal=unimodal)
+    largest = read_model(most, labels, nonnegative=nonnegative, unimodal=unimodal, smooth=smooth)
     grid = CPGrid(tuple(map(largest.with_rank, range(1, most + 1))), limit)
     return cast(CPRankSelection, choose_ranks(grid, source, criterion, robust, effort, runner))

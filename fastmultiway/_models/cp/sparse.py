@@ -23,6 +23,7 @@ def sparse_cp(
     false_discovery: float | None = None,
     nonnegative: Any = False,
     unimodal: Any = None,
+    smooth: Any = None,
     fixed: Any = None,
     center: Any = None,
     scale: Any = None,
@@ -52,8 +53,8 @@ def sparse_cp(
         As for `sparse_tucker`.
     penalty : {"loadings", "rows"}
         "rows" keeps every loading of the rows that pass the test. It needs ``l1="auto"``.
-    nonnegative, unimodal, fixed
-        As for `cp`. A sparse mode may be non-negative too, but not unimodal or fixed.
+    nonnegative, unimodal, smooth, fixed
+        As for `cp`. A sparse mode may be non-negative too, but not unimodal, smooth or fixed.
     center, scale, cell_weights, robust, n_starts, init, tol, max_iter, rng, workers
         As for `cp`, whose fit is the start.
 
@@ -71,7 +72,9 @@ def sparse_cp(
     True
     """
     values, labels = read_array(x)
-    model = read_model(rank, labels, nonnegative=nonnegative, unimodal=unimodal, fixed=fixed)
+    model = read_model(
+        rank, labels, nonnegative=nonnegative, unimodal=unimodal, smooth=smooth, fixed=fixed
+    )
     problem = pose(
         model, values, labels, l1=l1, l2=l2, n_nonzero=n_nonzero, penalty=penalty, refit=refit,
         false_discovery=false_discovery, center=center, scale=scale, cell_weights=cell_weights,

@@ -7,7 +7,7 @@ from ..._data.checks import Seed
 from ..._model.dense import fit_dense
 from ..._model.options import MAX_ITER, TOL, read_effort, read_init, read_source
 from .fit import TuckerFit
-from .model import Tucker
+from .options import read_model
 
 
 def tucker(
@@ -18,6 +18,7 @@ def tucker(
     scale: Any = None,
     cell_weights: Any = None,
     robust: bool = False,
+    smooth: Any = None,
     n_starts: int | str = "auto",
     init: Any = "auto",
     tol: float = TOL,
@@ -42,6 +43,10 @@ def tucker(
         What each cell's squared residual counts for. They broadcast against ``x``, and 0 is a gap.
     robust : bool
         Weight outlying cells and noisy samples down, by Tukey's bisquare. See ``fit.outliers``.
+    smooth : mode or sequence of modes, optional
+        Make these modes' loadings smooth curves of their labels, which are numbers or dates, or
+        else of even steps. The data choose how smooth. Samples may all be seen on different
+        days, and their means are then curves too. See ``fit.curves``.
     n_starts : int or "auto"
         "auto" adds random starts while they disagree, unless ``init`` gives factors.
     init : "auto", "random", TuckerFit or list of (I_n, R_n) arrays
@@ -71,7 +76,7 @@ def tucker(
     """
     values, labels = read_array(x)
     model, source = (
-        Tucker.read(ranks, labels),
+        read_model(ranks, labels, smooth=smooth),
         read_source(values, labels, center, scale, cell_weights),
     )
     effort = read_effort(n_starts, tol, max_iter, rng, init)

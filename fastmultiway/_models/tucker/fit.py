@@ -23,6 +23,7 @@ from ..._model.scoring import Scoring, Selector
 from ..._runtime.threads import serial_blas
 from .model import Tucker, with_sample_signs
 from .rotation import TARGETS, simplify
+from .smooth import SmoothTucker
 from .weighted_fitter import row_prior
 
 
@@ -47,7 +48,10 @@ class TuckerFit(MultiwayFit):
         return self.core
 
     def _model(self) -> Tucker:
-        return Tucker(self.ranks, tuple(m for m, f in enumerate(self.reduced) if f is None))
+        unreduced = tuple(m for m, f in enumerate(self.reduced) if f is None)
+        if self.smooth:
+            return SmoothTucker(self.ranks, unreduced, self._splines)
+        return Tucker(self.ranks, unreduced)
 
     def _orthogonal_form(self) -> tuple[Array, tuple[Array | None, ...]]:
         """The same model with orthonormal factors."""
@@ -117,7 +121,7 @@ class TuckerFit(MultiwayFit):
                 and self._scoring.selector is None
             ):
                 turn = old.T @ new
-                rules[mode] = GapRule(rule.prior, turn.T @ rule.unshrink @ turn)
+                rules[mode] = dataclasses.replace(rule, unshrink=turn.T @ rule.unshrink @ turn)
         return dataclasses.replace(self._scoring, gap_rules=tuple(rules))
 
     def _report(self) -> Report:

@@ -1,5 +1,6 @@
 """The Tucker model, as the shared estimators see it."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -38,7 +39,7 @@ def scaled_rows(solution: Solution, mode: int, scales: Array) -> Solution:
     return solution._replace(factors=factors, core=core)
 
 
-def _principal_axes(solution: Solution, modes: Sequence[int]) -> Solution:
+def principal_axes(solution: Solution, modes: Sequence[int]) -> Solution:
     """Make these factors orthonormal, with orthogonal and ordered slices of the core."""
     factors, core = list(solution.factors), solution.core
     for mode in modes:
@@ -123,8 +124,10 @@ class Tucker(Model):
             for m, size in enumerate(shape)
         ]
         feasible = make_feasible(ranks)
-        return type(self)(
-            tuple(ranks[m] if m in unreduced else r for m, r in enumerate(feasible)), unreduced
+        return dataclasses.replace(
+            self,
+            ranks=tuple(ranks[m] if m in unreduced else r for m, r in enumerate(feasible)),
+            unreduced=unreduced,
         )
 
     def without_noise(self, data: Observed, dense: Solution) -> Self:
@@ -133,7 +136,8 @@ class Tucker(Model):
         variance = max(dense.sse / freedom, _EXACT * data.total)
         # In principal-axes form, the leading block of the core is close to the smaller model.
         gains, charges = np.square(dense.core), 0.0
-        for mode, (size, rank) in enumerate(zip(data.labels.shape, self.ranks, strict=True)):
+        shape = self.largest_ranks(data.labels.shape)
+        for mode, (size, rank) in enumerate(zip(shape, self.ranks, strict=True)):
             if mode in self.unreduced:
                 gains = gains.sum(mode, keepdims=True)
                 continue
@@ -154,7 +158,7 @@ class Tucker(Model):
             modes = [
                 m for m, f in enumerate(solution.factors) if f is not None and m not in oblique
             ]
-            solution = _principal_axes(solution, modes)
+            solution = principal_axes(solution, modes)
         return with_sample_signs(solution, data.preprocessing.samples)
 
     def gap_rules(self, data: Observed, solution: Solution) -> tuple[GapRule | None, ...]:

@@ -10,7 +10,7 @@ from ..._model.sparse import pose
 from ..._runtime.tasks import Runner
 from ..._selection.path import SparsePath, follow_path
 from .fit import SparseTuckerFit
-from .model import Tucker
+from .options import read_model, take_model
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -71,9 +71,10 @@ def sparse_tucker_path(
     >>> int(fm.sparse_tucker_path(sim.x, (5, 4, 3), modes=1).best.supports[1].sum())
     15
     """
-    checks.known_options("sparse_tucker_path", options, pose)
+    checks.known_options("sparse_tucker_path", options, pose, read_model)
     values, labels = read_array(x)
+    model = take_model(ranks, labels, options)
     return follow_path(
-        SparseTuckerPath, Tucker.read(ranks, labels), values, labels, modes, criterion, l1,
+        SparseTuckerPath, model, values, labels, modes, criterion, l1,
         n_penalties, Runner(workers, executor, progress), **options,
     )  # fmt: skip

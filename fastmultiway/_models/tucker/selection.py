@@ -4,13 +4,17 @@ from concurrent.futures import Executor
 from typing import Any
 
 from ..._data.arrays import read_array
-from ..._data.checks import Seed
+from ..._data.checks import Seed, whole
 from ..._model.options import MAX_ITER, TOL, read_effort, read_init, read_source
 from ..._runtime.tasks import Runner
 from ..._selection.ranks import choose_ranks
 from ..._selection.result import RankSelection
+from .constrained_grid import ConstrainedGrid
 from .grid import TuckerGrid, largest, list_candidates
 from .model import Tucker
+from .options import constrained
+
+_CONSTRAINED_RANK = 4  # Each such model needs a search of its own.
 
 
 def select_ranks(
@@ -22,6 +26,7 @@ def select_ranks(
     scale: Any = None,
     cell_weights: Any = None,
     robust: bool = False,
+    smooth: Any = None,
     n_starts: int | str = "auto",
     init: Any = "auto",
     tol: float = TOL,
@@ -41,12 +46,12 @@ def select_ranks(
         With gaps, models that have more parameters than there are observed cells are left out.
     max_ranks : int, sequence or dict, optional
         Cut to each mode's size. The default is 7, or less where that makes over 500 models, and
-        it grows if clear components lie beyond it.
+        it grows if clear components lie beyond it. With a constraint it is 4, and stays so.
     criterion : {"auto", "noise", "hull", "diffit", "elbow", "cv"}
         "auto" keeps the components above the noise, where that has a floor, after evening out its
         size. Otherwise it takes a small model that explains nearly as much as a rich one.
         ``choice.reason`` says which. "cv" holds out cells in five folds.
-    center, scale, cell_weights, robust, n_starts, init, tol, max_iter, rng
+    center, scale, cell_weights, robust, smooth, n_starts, init, tol, max_iter, rng
         As for `tucker`. Factors in ``init`` have the largest ranks, and are cut for each model.
     workers, executor, progress
         As for `tucker_stability`.
@@ -65,9 +70,17 @@ def select_ranks(
     """
     effort, runner = read_effort(n_starts, tol, max_iter, rng), Runner(workers, executor, progress)
     values, labels = read_array(x)
+    kind = constrained((1,) * values.ndim, labels, smooth)
+    if type(kind) is not Tucker:
+        given, most = labels.per_mode(max_ranks, "max_ranks"), kind.largest_ranks(labels.shape)
+        given = [_CONSTRAINED_RANK if r is None else whole(r, "Each of max_ranks") for r in given]
+        max_ranks = tuple(map(min, given, most))
     candidates = list_candidates(max_ranks, labels)
     first = read_init(init, labels, largest(candidates))
     free = tuple(limit is None for limit in labels.per_mode(max_ranks, "max_ranks"))
-    grid = TuckerGrid(tuple(map(Tucker, candidates)), free, first)
+    models = tuple(map(kind.with_ranks, candidates))
+    grid = (
+        TuckerGrid(models, free, first) if type(kind) is Tucker else ConstrainedGrid(models, first)
+    )
     source = read_source(values, labels, center, scale, cell_weights)
     return choose_ranks(grid, source, criterion, robust, effort, runner)

@@ -8,7 +8,7 @@ from ..._model.options import MAX_ITER, TOL
 from ..._model.sparse import pose
 from ..._model.sparse_result import fit_sparse
 from .fit import SparseTuckerFit
-from .model import Tucker
+from .options import read_model
 
 
 def sparse_tucker(
@@ -25,6 +25,7 @@ def sparse_tucker(
     scale: Any = None,
     cell_weights: Any = None,
     robust: bool = False,
+    smooth: Any = None,
     n_starts: int | str = "auto",
     init: Any = "auto",
     tol: float = TOL,
@@ -59,6 +60,8 @@ def sparse_tucker(
     false_discovery : float, optional
         With "auto": the expected share of a mode's selected rows that are noise. The default
         instead holds the chance of any such row to 5%.
+    smooth
+        As for `tucker`. A smooth mode takes no penalty, and keeps the dense fit's curves.
     center, scale, cell_weights, robust, n_starts, init, max_iter, rng, workers
         As for `tucker`, whose fit is the start.
     tol : float
@@ -79,8 +82,9 @@ def sparse_tucker(
     [30, 15, 5]
     """
     values, labels = read_array(x)
+    model = read_model(ranks, labels, smooth=smooth)
     problem = pose(
-        Tucker.read(ranks, labels), values, labels, l1=l1, l2=l2, n_nonzero=n_nonzero,
+        model, values, labels, l1=l1, l2=l2, n_nonzero=n_nonzero,
         penalty=penalty, refit=refit, false_discovery=false_discovery, center=center, scale=scale,
         cell_weights=cell_weights, robust=robust, n_starts=n_starts, init=init, tol=tol,
         max_iter=max_iter, rng=rng, workers=workers,

@@ -13,7 +13,7 @@ from ..._runtime.tasks import Runner
 from ..._stability.multiway import Resampling, find_stability
 from ..._stability.multiway_result import MultiwayStability
 from .fit import SparseTuckerFit
-from .model import Tucker
+from .options import read_model, take_model
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -95,10 +95,10 @@ def tucker_stability(
     >>> result.modes[1].ssi, result.loading_frequency(1).shape
     (15, (30, 4))
     """
-    checks.known_options("tucker_stability", options, pose)
+    checks.known_options("tucker_stability", options, pose, read_model)
     values, labels = read_array(x)
     plan = Resampling.read(
         labels, n_resamples, resampling, mode, threshold, strata, groups, retune, rng
     )
-    model, runner = Tucker.read(ranks, labels), Runner(workers, executor, progress)
+    model, runner = take_model(ranks, labels, options), Runner(workers, executor, progress)
     return find_stability(TuckerStability, model, values, labels, plan, runner, **options)
