@@ -8,6 +8,8 @@ from .support import ROOT, python
 
 pytestmark = pytest.mark.needs_jit
 
+TRUE_TAXA = ", ".join(f"taxon{k}" for k in range(1, 11))
+
 
 @pytest.mark.parametrize(
     ("arguments", "expected"),
@@ -16,6 +18,7 @@ pytestmark = pytest.mark.needs_jit
         (["tucker3_tutorial.py"], "The elbow of its printed table is (2, 2, 1)"),
         (["sparse_statis_dual.py"], "flavanoids"),
         (["fluorescence.py"], "Split halves"),
+        (["longitudinal_study.py"], f"stable taxa: {TRUE_TAXA}\n"),
         (["bootstrap_study.py", "--draws", "1"], "parametric"),
     ],
 )
