@@ -13,7 +13,7 @@ from .._data.observed import Observed
 from .._kernels.projection import NO_ANCHOR
 from .._kernels.starts import complete_start, sketch_start
 from .._kernels.subspaces import PROGRESS, advance
-from .._runtime.tasks import slices
+from .._runtime.tasks import report, slices
 from .ranks import Ranks
 from .tensors import contracted
 from .workspace import Factors, Fitter, Solution, residual_ss
@@ -43,7 +43,7 @@ class SubspaceFitter(Fitter):
     resolution = 10.0 * ROUGH  # Rough fits whose SSEs differ by less than this share are the same.
 
     def __init__(self, data: Observed, ranks: Ranks, parallel: bool = False) -> None:
-        super().__init__(data.values, ranks, parallel)
+        super().__init__(data.cells, ranks, parallel)
         self.data = data
         self.previous = np.empty(self.plan.n_loadings)
         self.record = np.zeros(1, PROGRESS)
@@ -80,7 +80,9 @@ class SubspaceFitter(Fitter):
         floor = known.sse * (1.0 - 0.1 * self.resolution) if known else 0.0
         self.record[0] = total, tol, floor, total, 0.0, 0, 0, 0, 0  # In the order of `PROGRESS`.
         for sweeps in slices(max_iter, self.plan.sweep_cost):
-            if self._advance(known.loadings if known else NOTHING, len(sweeps)):
+            converged = self._advance(known.loadings if known else NOTHING, len(sweeps))
+            report(self.n_sweeps - sweeps.start)
+            if converged:
                 return True
         return False
 

@@ -7,28 +7,28 @@ import numpy as np
 
 from .._compiler.decorators import address_of
 from .._data.checks import Array
+from .._data.pending import Cells, Pending, Where, plain, slabs
+from .._data.pending import view_from as view_from
 from .._kernels.products import Tensor, contract, product_in_parallel
 
-_BLOCK_CELLS = 1 << 18
 
-
-def tensor_of(values: Array, parallel: bool) -> Tensor:
+def tensor_of(values: Cells, parallel: bool) -> Tensor:
+    """It holds only addresses, so the caller keeps ``values`` alive."""
     parallel_product = address_of(product_in_parallel) if parallel else 0
-    return Tensor(values.ctypes.data, values.itemsize, parallel_product)
-
-
-def view_from(shape: Sequence[int], mode: int) -> tuple[int, int, int]:
-    return math.prod(shape[:mode]), shape[mode], math.prod(shape[mode + 1 :])
+    if isinstance(values, Pending):
+        raw = values.raw
+        return Tensor(raw.ctypes.data, raw.itemsize, parallel_product, values.table.ctypes.data)
+    return Tensor(values.ctypes.data, values.itemsize, parallel_product, 0)
 
 
 def contracted(
-    values: Array, matrix: Array, mode: int, parallel: bool = False, room: Array | None = None
+    values: Cells, matrix: Array, mode: int, parallel: bool = False, room: Array | None = None
 ) -> Array:
     """Contract a mode of a float array with the rows of a matrix, into any given ``room``."""
     if not values.flags.c_contiguous:
         if values.flags.f_contiguous:
             return contracted(values.T, matrix, values.ndim - 1 - mode, parallel, room).T
-        values = np.ascontiguousarray(values)
+        values = np.ascontiguousarray(plain(values))
     shape = (*values.shape[:mode], matrix.shape[1], *values.shape[mode + 1 :])
     if values.size == 0 or matrix.size == 0:
         return np.zeros(shape)
@@ -38,12 +38,12 @@ def contracted(
     return out
 
 
-def project_on(values: Array, matrices: Sequence[Array | None], parallel: bool = False) -> Array:
+def project_on(values: Cells, matrices: Sequence[Array | None], parallel: bool = False) -> Array:
     """Contract each mode that has a matrix, the most shrinking first."""
     steps = [(mode, matrix) for mode, matrix in enumerate(matrices) if matrix is not None]
     for mode, matrix in sorted(steps, key=lambda step: step[1].shape[1] / max(1, len(step[1]))):
         values = contracted(values, matrix, mode, parallel)
-    return values
+    return plain(values)
 
 
 def expand(core: Array, factors: Sequence[Array | None], parallel: bool = False) -> Array:
@@ -55,6 +55,15 @@ def expand(core: Array, factors: Sequence[Array | None], parallel: bool = False)
         return contracted(core, last.T, core.ndim - 1, parallel)
     cells = project_on(core, [None if f is None else f.T for f in factors], parallel)
     return np.array(core) if cells is core else cells
+
+
+def expand_slab(core: Array, factors: Sequence[Array | None], where: Where) -> Array:
+    """The cells of a model in one of the `slabs`."""
+    mode, parts = len(where) - 1, list(factors)
+    if (own := factors[mode]) is None:
+        return expand(core[where], parts)
+    parts[mode] = own[where[mode]]
+    return expand(core, parts)
 
 
 def without(factors: Sequence[Array | None], mode: int) -> list[Array | None]:
@@ -92,16 +101,12 @@ def row_squares(values: Array, mode: int) -> Array:
 
 
 def residual_blocks(
-    values: Array, core: Array, factors: Sequence[Array | None]
-) -> Iterator[tuple[tuple[slice, ...], Array]]:
+    values: Cells, core: Array, factors: Sequence[Array | None]
+) -> Iterator[tuple[Where, Array]]:
     """The model less the data, a slab at a time, so that no second tensor is formed."""
     mode = int(np.argmax(values.shape))
-    step = max(1, _BLOCK_CELLS * values.shape[mode] // values.size)
-    for start in range(0, values.shape[mode], step):
-        rows, own, parts = slice(start, start + step), factors[mode], list(factors)
-        where = (*[slice(None)] * mode, rows)
-        parts[mode] = None if own is None else own[rows]
-        block = expand(core[where] if own is None else core, parts)
+    for where in slabs(values.shape, mode):
+        block = expand_slab(core, factors, where)
         block -= values[where]
         yield where, block
 

@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._data.arrays import sum_of_squares
 from .._data.checks import Array
 from .._data.observed import Observed, take_rows
+from .._data.pending import Cells, as_double
 from .._kernels.projection import MODE, NO_ANCHOR, Workspace
 from .._kernels.subspaces import finish
 from .ranks import Ranks
@@ -86,8 +88,10 @@ def residual_ss(data: Observed, core: Array, factors: Factors, by_difference: fl
     """The SSE, from the residuals themselves unless a difference of sums has kept its digits."""
     if by_difference >= _CANCELLATION * data.total:
         return by_difference
-    blocks = residual_blocks(data.values, core, factors)
-    weights = np.broadcast_to(data.all_weights, data.values.shape)
+    blocks = residual_blocks(data.cells, core, factors)
+    if data.weights is None and data.row_weights is None:
+        return math.fsum(sum_of_squares(block) for _, block in blocks)
+    weights = np.broadcast_to(data.all_weights, data.cells.shape)
     return math.fsum(np.vdot(block * weights[where], block) for where, block in blocks)
 
 
@@ -97,7 +101,9 @@ class Fitter:
     A rank of 0 leaves a mode unreduced.
     """
 
-    def __init__(self, cells: Array, ranks: Ranks, parallel: bool = False) -> None:
+    def __init__(self, cells: Cells, ranks: Ranks, parallel: bool = False) -> None:
+        if len(ranks) - ranks.count(0) == 1:  # No contraction reads the cells, so a copy must.
+            cells = as_double(cells)
         self.cells, self.ranks, self.parallel = cells, ranks, parallel
         self.flipped = not cells.flags.c_contiguous
         self.plan = plan = plan_for(cells.shape, ranks, self.flipped)

@@ -15,7 +15,7 @@ from .notices import is_from
 from .wide import axis_labels, is_default, read_frame
 
 _SMALLEST_TOTAL, _LARGEST_TOTAL = 1e-250, 1e250
-_TOO_LARGE = "Analyse a part of it."
+_TOO_LARGE = "Analyse a part of it, or give tucker or cp a contiguous array of float32 or float64."
 _FRAME_MODES = ("row", "column")  # Our names for the axes that a frame leaves unnamed.
 
 
@@ -28,8 +28,20 @@ def count_cells(x: Any) -> int:
     return len(x) and len(x) * count_cells(x[0])
 
 
-def as_floats(x: Any, name: str) -> Array:
-    """Native float64 or float32 cells, with NaN where they are masked. Copies only if it must."""
+def _needs_no_copy(x: Any) -> bool:
+    """Whether kernels can read these cells where they lie, as in a memory map."""
+    if type(x) not in (np.ndarray, np.memmap) or x.dtype not in (np.float64, np.float32):
+        return False
+    return bool(x.flags.aligned and (x.flags.c_contiguous or x.flags.f_contiguous))
+
+
+def as_floats(x: Any, name: str, any_size: bool = False) -> Array:
+    """Native float64 or float32 cells, with NaN where they are masked. Copies only if it must.
+
+    ``any_size`` lifts the limit on cells for those that need no copy.
+    """
+    if any_size and _needs_no_copy(x):
+        return np.asarray(x)
     if type(x) is not np.ndarray:
         if is_from(x, "scipy.sparse", "sparray") or is_from(x, "scipy.sparse", "spmatrix"):
             raise TypeError(f"{name} is a sparse matrix. Pass {name}.toarray().")
@@ -138,11 +150,15 @@ def _stacked(x: Sequence[Any], name: str, **how: Any) -> tuple[Array, Labels]:
 
 
 def read_labelled(
-    x: Any, name: str, variables: Iterable[Any] | None = None, measured: bool = True
+    x: Any,
+    name: str,
+    variables: Iterable[Any] | None = None,
+    measured: bool = True,
+    any_size: bool = False,
 ) -> tuple[Array, Labels]:
     """The cells and labels of anything that holds numbers. See `read_frame` for the options."""
     if type(x) is np.ndarray or not _is_labelled(x):
-        values = as_floats(x, name)
+        values = as_floats(x, name, any_size)
         return values, Labels(values.shape)
     if isinstance(x, list | tuple):
         return _stacked(x, name, variables=variables, measured=measured)
@@ -155,8 +171,9 @@ def read_labelled(
         modes = [axis_labels(sheet, axis, title) for axis, title in enumerate(_FRAME_MODES)]
         return as_floats(sheet.values, name), Labels.joined(modes)
     if is_from(x, "xarray", "DataArray"):
-        within_limit(x.shape, name, _TOO_LARGE)  # Before a lazy array is loaded.
-        return as_floats(x.values, name), _array_labels(x)
+        if not (any_size and _needs_no_copy(x.variable._data)):
+            within_limit(x.shape, name, _TOO_LARGE)  # Before a lazy array is loaded.
+        return as_floats(x.values, name, any_size), _array_labels(x)
     rows, more = read_index(x.index)
     values = as_floats(x, name)
     title = _FRAME_MODES[0] if x.index.name is None else x.index.name
@@ -178,9 +195,14 @@ def _check_modes(values: Array, name: str, min_modes: int) -> None:
         raise ValueError(f"{name} is empty: it has shape {values.shape}. Every mode needs a row.")
 
 
-def read_array(x: Any, name: str = "x", min_modes: int = 2) -> tuple[Array, Labels]:
-    """Contiguous cells, in C or Fortran order, and their labels. Never write to the cells."""
-    values, labels = read_labelled(x, name)
+def read_array(
+    x: Any, name: str = "x", min_modes: int = 2, any_size: bool = False
+) -> tuple[Array, Labels]:
+    """Contiguous cells, in C or Fortran order, and their labels. Never write to the cells.
+
+    A caller that reads them in place passes ``any_size``.
+    """
+    values, labels = read_labelled(x, name, any_size=any_size)
     _check_modes(values, name, min_modes)
     return values, labels
 
@@ -308,9 +330,14 @@ def refuse_infinite(values: Array, labels: Labels, name: str = "x") -> None:
         )
 
 
+def is_squarable(total: float) -> bool:
+    """Whether a sum of squares is positive, and well within the range of float64."""
+    return _SMALLEST_TOTAL < total < _LARGEST_TOTAL
+
+
 def check_total(total: float, values: Array, name: str = "x") -> float:
     """Refuse finite cells that are all zero, or whose squares leave the range of float64."""
-    if _SMALLEST_TOTAL < total < _LARGEST_TOTAL:
+    if is_squarable(total):
         return total
     if not values.any():
         raise ValueError(f"{name} is all zero, so there is nothing to fit. Check the data.")

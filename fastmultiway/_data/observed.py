@@ -10,9 +10,11 @@ import numpy as np
 from .._kernels.gaps import clear_gaps
 from .._kernels.products import PARALLEL_CELLS
 from .arrays import check_total, refuse_infinite, sum_of_squares
-from .checks import NOTHING, Array
+from .checks import NOTHING, Array, within_limit
+from .in_place import learn_in_place
 from .labels import Labels, mention
 from .notices import warn
+from .pending import NO_COPY, Cells, Pending, as_double, is_large, plain, times_rows
 from .preprocessing import Preprocessing, other_modes
 
 _UNTOUCHED = Preprocessing()
@@ -45,14 +47,8 @@ class RowWeights(NamedTuple):
         return self.values.reshape([-1 if m == self.mode else 1 for m in range(n_modes)])
 
 
-class Observed(NamedTuple):
-    """Cells that fits share. Only large, complete ones can be float32 or Fortran.
-
-    A cell counts by the product of its two weights. ``weights`` broadcasts against the values, and
-    has a size of 1 along each mode where it is constant.
-    """
-
-    values: Array  # Zero in the gaps.
+class _Fields(NamedTuple):
+    values: Cells  # Zero in the gaps.
     total: float  # The weighted sum of squares.
     labels: Labels
     weights: Array | None = None  # Zero in the gaps. None if every cell has a weight of 1.
@@ -60,6 +56,26 @@ class Observed(NamedTuple):
     preprocessing: Preprocessing = _UNTOUCHED
     n_missing: int = 0
     unobserved: tuple[Array, ...] = ()  # Per mode, rows with no observed cell; () with no gaps.
+
+
+class Observed(_Fields):
+    """Cells that fits share. Only large, complete ones can be float32, Fortran or `Pending`.
+
+    A cell counts by the product of its two weights. ``weights`` broadcasts against the values, and
+    has a size of 1 along each mode where it is constant.
+    """
+
+    __slots__ = ()
+
+    @property
+    def cells(self) -> Cells:
+        """The cells as they are held, for contractions and slabs."""
+        return self[0]
+
+    @property
+    def values(self) -> Array:
+        """The cells as an array, which costs a copy if they are pending."""
+        return plain(self[0])
 
     @classmethod
     def plain(cls, values: Array, row_weights: RowWeights | None = None) -> "Observed":
@@ -69,12 +85,12 @@ class Observed(NamedTuple):
 
     @property
     def n_observed(self) -> int:
-        return self.values.size - self.n_missing
+        return self.cells.size - self.n_missing
 
     @property
     def all_weights(self) -> Array:
         """The product of both weights."""
-        weights = np.ones((1,) * self.values.ndim) if self.weights is None else self.weights
+        weights = np.ones((1,) * self.cells.ndim) if self.weights is None else self.weights
         return weights * self.row_weights.spread(weights.ndim) if self.row_weights else weights
 
     def squares(self, cells: Array) -> float:
@@ -92,9 +108,11 @@ class Observed(NamedTuple):
 
     def take(self, rows: Sequence[Array | None]) -> "Observed":
         """The block of these rows of each mode, as they were preprocessed. It has no labels."""
-        values, steps = take_rows(self.values, rows), self.preprocessing
-        if values is self.values:
+        if all(
+            chosen is None or size == 1 for chosen, size in zip(rows, self.cells.shape, strict=True)
+        ):
             return self
+        values, steps = take_rows(self.values, rows), self.preprocessing
         means, scales = (
             tuple(take_rows(a, rows) for a in part) for part in (steps.means, steps.scales)
         )
@@ -106,9 +124,19 @@ class Observed(NamedTuple):
             block = with_weights(block, take_rows(self.weights, rows))
         return block.with_values(values)
 
+    def unweighted_rows(self) -> "Observed":
+        """The same least-squares problem, with the roots of any row weights in the cells."""
+        if (rows := self.row_weights) is None:
+            return self
+        cells = self.cells if self.weights is None else self.values
+        cells = times_rows(cells, rows.mode, np.sqrt(rows.values))
+        return self._replace(
+            values=cells if self.weights is None else plain(cells), row_weights=None
+        )
+
     def canonical(self) -> "Observed":
         """The same data as float64 in C order."""
-        return self._replace(values=np.ascontiguousarray(self.values, np.float64))
+        return self._replace(values=as_double(self.cells))
 
     def with_nan(self) -> Array:
         """A copy of the cells, with NaN in the gaps."""
@@ -171,12 +199,20 @@ class Source(NamedTuple):
     def observe(self, parallel: bool = False) -> Observed:
         """Find the gaps, and preprocess. The result may be all zero."""
         if self.observer is not None:
+            within_limit(self.values.shape, "A copy of x", NO_COPY)
             return self.observer(self, None, parallel)
         values, weights, rows = self.values, self.weights, self.row_weights
-        if values.size < PARALLEL_CELLS or weights is not None or rows is not None:
+        if values.size < PARALLEL_CELLS:
             values = np.ascontiguousarray(values, np.float64)
+        elif weights is not None or rows is not None or self.center or self.scale:
+            if weights is None and (found := self._observe_in_place(parallel)) is not None:
+                return found
+            within_limit(values.shape, "A preprocessed copy of x", NO_COPY)
+            if weights is not None or rows is not None:
+                values = np.ascontiguousarray(values, np.float64)
         data = Observed(values, sum_of_squares(values, parallel), self.labels, None, rows)
         if not math.isfinite(data.total):
+            within_limit(values.shape, "A copy of x without its gaps", NO_COPY)
             seen = compact(values == values)
             weights = weights if seen.all() else seen if weights is None else seen * weights
         if weights is None and not self.center and not self.scale:
@@ -196,6 +232,26 @@ class Source(NamedTuple):
         if self.weights is None and rows is None:
             return data._replace(values=cells, total=sum_of_squares(cells, parallel))
         return data.with_values(cells)
+
+    def _observe_in_place(self, parallel: bool) -> Observed | None:
+        """As `observe`, in one pass with no copy. None if the cells do not allow that."""
+        raw, rows = self.values, self.row_weights
+        if not (raw.flags.c_contiguous or raw.flags.f_contiguous):
+            return None
+        shares, mass = [np.full(size, 1.0 / size) for size in raw.shape], float(raw.size)
+        if rows is not None:
+            drawn = rows.values * (rows.values > NO_WEIGHT)
+            if not drawn.any():
+                return None
+            shares[rows.mode], mass = drawn / drawn.sum(), mass * float(drawn.mean())
+        with np.errstate(all="ignore"):  # Gaps and faults give None.
+            found = learn_in_place(raw, self.center, self.scale, shares, parallel)
+        if found is None:
+            return None
+        cells = found.cells if is_large(raw) else plain(found.cells)
+        return Observed(
+            cells, mass * found.mean_square, self.labels, None, rows, found.preprocessing
+        )
 
     def observe_block(self, rows: Sequence[Array | None], parallel: bool = False) -> Observed:
         """As `observe`, for these rows of each mode. Only what they depend on is preprocessed."""
@@ -223,6 +279,8 @@ class Source(NamedTuple):
         """As `observe`, but refuse data that cannot be fitted."""
         with np.errstate(all="ignore"):  # Infinite and huge cells are refused below.
             data = self.observe(parallel)
+        if isinstance(data.cells, Pending):  # Only sound cells are left pending.
+            return data
         if not data.n_observed:
             raise ValueError("Every cell of x is missing, so there is nothing to fit.")
         raw = data

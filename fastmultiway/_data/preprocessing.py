@@ -11,7 +11,7 @@ from .labels import Labels, mention
 from .notices import warn
 from .storage import Record
 
-_ROUNDING = 1e-29  # Of a slice's mean square: what centring leaves of a constant.
+CONSTANT = 1e-29  # Of a slice's mean square: what centring leaves of a constant.
 
 
 def preprocess_in_place(
@@ -85,7 +85,7 @@ class Preprocessing(Record):
     ) -> "Preprocessing":
         """As `learn`, with a weight for each cell. Gaps are finite, and have no weight."""
         slices = [other_modes(mode, cells.ndim) for mode in scale]
-        floor = _ROUNDING * weighted_mean(np.square(cells), weights, slices[0]) if scale else 0.0
+        floor = CONSTANT * weighted_mean(np.square(cells), weights, slices[0]) if scale else 0.0
         means, scales = [], []
         for mode in center:
             cells -= (rough := weighted_mean(cells, weights, (mode,)))
@@ -95,7 +95,7 @@ class Preprocessing(Record):
             squares = weighted_mean(np.square(cells), weights, modes)
             scales.append(np.sqrt(squares * (squares > floor)))
             cells *= reciprocal(scales[-1])
-            floor = _ROUNDING
+            floor = CONSTANT
         return cls(center, scale, tuple(means), tuple(scales))
 
     @property

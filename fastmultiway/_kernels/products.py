@@ -15,6 +15,7 @@ from .._compiler.arrays import (
     Vector,
     address,
     as_int,
+    copy,
     new_vector,
     pointer,
 )
@@ -22,6 +23,7 @@ from .._compiler.decorators import call_address, inline, kernel, parallel_kernel
 from .._compiler.lanes import LANES, padded
 from .._compiler.target import CHECKED
 from .matmul import gemm
+from .pending import apply_along, count_steps, fold_into, step_at
 
 PARALLEL_CELLS = 1 << 17  # Below this, waking threads costs more than they save.
 _BLOCK_CELLS = 1 << 15  # A thread's unit of work. It is fixed, so results do not depend on threads.
@@ -41,6 +43,7 @@ class Tensor(NamedTuple):
     address: int
     itemsize: int  # 8 for float64, 4 for float32.
     parallel_product: int  # The address of `product_in_parallel`, or 0 for serial.
+    steps: int  # The address of a table of pending `Step`s, or 0 for none.
 
 
 class Product(NamedTuple):
@@ -164,9 +167,9 @@ def product_in_parallel(job: Product) -> None:
         _run_blocks(job, as_int(block), as_int(block) + 1)
 
 
-@kernel
-def contract(x: Tensor, view: tuple[int, int, int], matrix: ConstMatrix, out: Vector) -> None:
-    """``out[b, r, a] = Σ_i x[b, i, a] · matrix[i, r]``, where ``view`` is the shape of ``x``."""
+@routine
+def _contract_raw(x: Tensor, view: tuple[int, int, int], matrix: ConstMatrix, out: Vector) -> None:
+    """`contract`, without the pending steps."""
     before, size, after = view
     rank = matrix.shape[1]
     if CHECKED and (len(matrix) != size or out.size < before * rank * after):
@@ -189,6 +192,28 @@ def contract(x: Tensor, view: tuple[int, int, int], matrix: ConstMatrix, out: Ve
         call_address(x.parallel_product, job)
     else:
         _run_blocks(job, 0, n_blocks)
+
+
+@kernel
+def contract(x: Tensor, view: tuple[int, int, int], matrix: ConstMatrix, out: Vector) -> None:
+    """``out[b, r, a] = Σ_i x[b, i, a] · matrix[i, r]``, where ``view`` is the shape of ``x``."""
+    before, size, _ = view
+    rank, own = matrix.shape[1], -1
+    for k in range(count_steps(x.steps)):
+        step = step_at(x.steps, k)
+        own = k if step.before == before and step.size == size else own
+    if own < 0:
+        _contract_raw(x, view, matrix, out)
+    else:
+        folded = copy(matrix)
+        fold_into(step_at(x.steps, own), folded)
+        _contract_raw(x, view, folded, out)
+    for k in range(count_steps(x.steps)):
+        step = step_at(x.steps, k)
+        if k != own and step.before * step.size <= before:
+            apply_along(step, out, step.before, step.after // size * rank)
+        elif k != own:
+            apply_along(step, out, step.before // size * rank, step.after)
 
 
 @inline

@@ -83,7 +83,7 @@ def multiply(
     view = view_from(shape, mode)
     shape[mode] = matrix.shape[1]
     out = new_vector(view[0] * shape[mode] * view[2])
-    contract(Tensor(address(cells), 8, parallel_product), view, matrix, out)
+    contract(Tensor(address(cells), 8, parallel_product, 0), view, matrix, out)
     return out
 
 

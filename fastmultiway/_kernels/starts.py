@@ -17,6 +17,7 @@ from .._compiler.arrays import (
 from .._compiler.decorators import inline, kernel, routine
 from .linalg import orthonormalize, scale, squares
 from .matmul import cross, matmul
+from .pending import preprocess_fibre
 from .products import Tensor, view_from
 from .projection import NO_ANCHOR, Modes, Workspace, factor_of, full_shape, hold_anchor, multiply
 
@@ -28,6 +29,14 @@ def _uniform(seed: int, index: int) -> float:
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return float(np.int64((z ^ (z >> np.uint64(31))) >> np.uint64(11))) / 2.0**53
+
+
+@inline
+def _quotient(number: int, divisor: int) -> int:
+    """``number // divisor``, in 32 bits where both fit, since that is several times faster."""
+    if (number | divisor) >> 32:
+        return number // divisor
+    return as_int(np.uint32(number) // np.uint32(divisor))
 
 
 @routine
@@ -65,12 +74,14 @@ def _sample_fibres(x: Tensor, shape: ConstIntegers, modes: Modes, mode: int, see
         for k in range(modes.size):
             m = modes[k].visit
             if m != mode:
-                quotient = as_int(np.uint32(rest) // np.uint32(shape[m]))
+                quotient = _quotient(rest, shape[m])
                 start, rest = start + (rest - quotient * shape[m]) * strides[m], quotient
         wide, narrow = pointer(x.address, np.float64), pointer(x.address, np.float32)
         for i in range(size):
             cell = start + i * after
             sample[i, j] = wide[cell] if x.itemsize == 8 else narrow[cell]
+        if x.steps:
+            preprocess_fibre(x.steps, start, after, sample, j)
     return sample
 
 
@@ -91,7 +102,7 @@ def sketch_start(x: Tensor, work: Workspace, seed: int) -> None:
         if mode < 0 or modes[mode].rank == 0 or (0 <= k < modes.size and mode in (anchor, first)):
             continue
         factor = factor_of(factors, modes, mode)
-        source = x if work.held[0] == NO_ANCHOR else Tensor(address(cells), 8, 0)
+        source = x if work.held[0] == NO_ANCHOR else Tensor(address(cells), 8, 0, 0)
         sample = _sample_fibres(source, shape, modes, mode, seed + 2 * k)
         _randomize(factor, 0, seed + 2 * k + 1)
         for _ in range(2):

@@ -1,5 +1,6 @@
 """A dense fit of any model, from checked arguments to its result."""
 
+import contextlib
 from typing import Any
 
 from .._algebra.subspaces import Effort
@@ -8,6 +9,7 @@ from .._data import checks
 from .._data.notices import ConvergenceWarning, warn
 from .._data.observed import Observed, Source
 from .._kernels.products import PARALLEL_CELLS
+from .._runtime.tasks import counting_sweeps
 from .._runtime.threads import team
 from .estimator import Estimate, estimate
 from .means import with_unobserved_means
@@ -70,10 +72,14 @@ def fit_dense(
     start: Start = None,
     robust: Any = False,
     workers: int | None = None,
+    progress: bool | None = False,
 ) -> Any:
     """Check the data, fit, warn of what went wrong, and return the model's result."""
     robust, source = checks.flag(robust, "robust"), model.source(source)
-    with team(workers, source.values.size >= PARALLEL_CELLS) as parallel:
+    large = source.values.size >= PARALLEL_CELLS
+    # A small fit is over before a bar is due, and would only pay for setting it up.
+    bar = counting_sweeps(progress) if large or progress is not None else contextlib.nullcontext()
+    with team(workers, large) as parallel, bar:
         data = source.checked(parallel)
         found = estimate(model, source, data, robust, effort, start, parallel)
     data.warn_of_faults()

@@ -9,8 +9,9 @@ import numpy as np
 
 from .._algebra.subspaces import ROUGH, Effort
 from .._algebra.workspace import Solution
-from .._data.checks import Array
+from .._data.checks import Array, within_limit
 from .._data.observed import Observed, Source
+from .._data.pending import NO_COPY
 from .means import biased_modes, fit_means
 from .noise import BISQUARE, NoiseScales, Roles, clipped_variances
 from .protocol import Model, Start
@@ -133,5 +134,6 @@ def estimate(
     """Fit a dense model. ``data`` is the source, checked."""
     require_enough_cells(model, data)
     if robust:
+        within_limit(data.cells.shape, "The weights of a robust fit", NO_COPY)
         return _robust(model, source, data, effort, start, parallel)
     return Estimate(source, *least_squares(model, data, effort, start, parallel))

@@ -35,9 +35,12 @@ def slices(total: int, cost: float) -> Iterator[range]:
 
 
 class Progress:
-    """A bar that by default appears only on long work, in a terminal or notebook."""
+    """A bar that by default appears only on long work, in a terminal or notebook.
 
-    def __init__(self, total: int, unit: str, show: bool | None) -> None:
+    With no ``total``, it only counts.
+    """
+
+    def __init__(self, total: int | None, unit: str, show: bool | None) -> None:
         if show is not None and not isinstance(show, bool):
             raise TypeError(f"progress must be True, False or None, not {show!r}.")
         self.total, self.unit, self.show, self.done = total, unit, show, 0
@@ -59,6 +62,28 @@ class Progress:
     def close(self) -> None:
         if self.bar is not None:
             self.bar.close()
+
+
+_sweeps: contextvars.ContextVar[Progress | None] = contextvars.ContextVar("sweeps", default=None)
+
+
+@contextlib.contextmanager
+def counting_sweeps(show: bool | None) -> Iterator[None]:
+    """Show what this thread's solvers `report`. How many sweeps they will need is not known."""
+    bar = Progress(None, "sweep", show)
+    token = _sweeps.set(bar)
+    try:
+        bar.advance(0)
+        yield
+    finally:
+        _sweeps.reset(token)
+        bar.close()
+
+
+def report(sweeps: int) -> None:
+    """Count sweeps over the data, for any bar that `counting_sweeps` holds."""
+    if (bar := _sweeps.get()) is not None:
+        bar.advance(sweeps)
 
 
 class Runner:

@@ -69,13 +69,13 @@ def core_consistency(data: Observed, weights: Array, units: Sequence[Array]) -> 
     from the model.
     """
     rank, count = np.count_nonzero(weights), len(units)
-    if not 0 < rank**count <= max(data.values.size, _LARGEST_CORE):
+    if not 0 < rank**count <= max(data.cells.size, _LARGEST_CORE):
         return math.nan
     factors = [unit[:, :rank] * weights[:rank] ** (1.0 / count) for unit in units]
     inverses, ones = [pseudo_inverse(factor).T for factor in factors], np.ones(rank)
     if data.weights is None and data.row_weights is None:
         fitted = [contracted(f, inverse, 0) for f, inverse in zip(factors, inverses, strict=True)]
-        excess = project_on(data.values, inverses) - expand(ones, fitted)
+        excess = project_on(data.cells, inverses) - expand(ones, fitted)
     else:
         residuals, cell_weights = expand(ones, factors), data.all_weights
         residuals -= data.values

@@ -8,7 +8,9 @@ import numpy as np
 from ..._algebra.tensors import contracted, project_on, rows_along
 from ..._data.arrays import sum_of_squares
 from ..._data.checks import Array
+from ..._data.pending import Cells, plain
 from ..._kernels.constraints import FREE
+from ..._runtime.tasks import report
 from .kernels.bases import leading_basis
 from .problem import Task
 
@@ -41,7 +43,7 @@ def _refined(cells: Array, mode: int, guess: Array) -> Array:
 
 
 def compress(
-    values: Array, total: float, width: int, random: np.random.Generator, parallel: bool
+    values: Cells, total: float, width: int, random: np.random.Generator, parallel: bool
 ) -> Compressed:
     """Reduce each mode to ``width`` rows, in two passes over the data for each round."""
     shape = values.shape
@@ -50,7 +52,7 @@ def compress(
     core = values
     for _ in range(_MOST_ROUNDS if long else 0):
         first, *rest = long
-        cells = contracted(values, found[first], first, parallel) if rest else values
+        cells = contracted(values, found[first], first, parallel) if rest else plain(values)
         for mode in rest:
             found[mode] = _refined(cells, mode, found[mode])
             cells = contracted(cells, found[mode], mode) if mode != rest[-1] else cells
@@ -58,7 +60,8 @@ def compress(
         cells = project_on(values, others, parallel)
         found[first] = _refined(cells, first, found[first])
         core = contracted(cells, found[first], first)
+        report(1)
         if sum_of_squares(core) > (1.0 - _NOISY) * total:
             break
     bases = [found.get(mode) for mode in range(len(shape))]
-    return Compressed(np.ascontiguousarray(core, np.float64), bases, total)
+    return Compressed(np.ascontiguousarray(plain(core), np.float64), bases, total)

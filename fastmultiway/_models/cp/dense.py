@@ -28,6 +28,7 @@ def cp(
     max_iter: int = MAX_ITER,
     rng: Seed = 0,
     workers: int | None = None,
+    progress: bool | None = None,
 ) -> CPFit:
     """Fit a CP model, also called PARAFAC, by least squares.
 
@@ -63,6 +64,8 @@ def cp(
         Seeds the starts. The default is fixed, so the same input gives the same result.
     workers : int, optional
         Threads for large arrays. It never changes the result.
+    progress : bool, optional
+        Count the sweeps on a bar. By default, a long fit to a large array does so in a terminal.
 
     Returns
     -------
@@ -78,7 +81,7 @@ def cp(
     >>> fit.factors[1].shape, fm.factor_match(fit, truth) > 0.99
     ((20, 3), True)
     """
-    values, labels = read_array(x)
+    values, labels = read_array(x, any_size=True)
     model = read_model(
         rank, labels, nonnegative=nonnegative, unimodal=unimodal, smooth=smooth, fixed=fixed
     )
@@ -87,6 +90,6 @@ def cp(
         read_effort(n_starts, tol, max_iter, rng, init),
         read_init(init, labels, model.ranks),
     )
-    fit: CPFit = fit_dense(model, source, effort, start, robust, workers)
+    fit: CPFit = fit_dense(model, source, effort, start, robust, workers, progress)
     warn_of_trouble(fit)
     return fit

@@ -119,9 +119,9 @@ class CPModel(Model):
         energy = (data.total - run.objective) / posed.task.problem.mean_weight
         if not 0.0 < _WILD * energy < _whole_squares(run):
             return 0.0
-        shape, variance = data.values.shape, max(run.objective, 0.0) / max(self.freedom(data), 1.0)
+        shape, variance = data.cells.shape, max(run.objective, 0.0) / max(self.freedom(data), 1.0)
         loading = (energy / self.rank) ** (1.0 / (len(shape) - len(self.fixed))) / np.mean(shape)
-        return float(_PRIOR_STRENGTH * data.n_missing / data.values.size * variance / loading)
+        return float(_PRIOR_STRENGTH * data.n_missing / data.cells.size * variance / loading)
 
     def fit(
         self, data: Observed, effort: Effort, start: Start = None, parallel: bool = False

@@ -18,7 +18,7 @@ _EXACT = 1e3 * ROUNDING  # A gain below this share of the total is rounding erro
 
 def noise_gain(data: Observed, sse: float, model: Model) -> float:
     """``σ²·(Σ√I)²``, which the best rank-one term of white noise stays below."""
-    freedom, sizes = model.freedom(data), model.largest_ranks(data.values.shape)
+    freedom, sizes = model.freedom(data), model.largest_ranks(data.cells.shape)
     variance = sse / freedom if freedom >= 1.0 else math.inf
     return variance * sum(map(math.sqrt, sizes)) ** 2 + _EXACT * data.total
 

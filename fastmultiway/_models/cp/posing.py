@@ -33,12 +33,12 @@ class Posed:
 
     def __init__(self, data: Observed, constraints: Sequence[int], parallel: bool) -> None:
         self.data, self.parallel, rows = data, parallel, data.row_weights
-        self.values, self.weights, self.roots = data.values, data.weights, None
+        self.values, self.weights, self.roots = data.cells, data.weights, None
         if rows is not None and (self.weights is not None or constraints[rows.mode] & UNIMODAL):
-            self.weights = data.all_weights
+            self.values, self.weights = data.values, data.all_weights
         elif rows is not None:
             self.roots = rows.mode, np.sqrt(rows.values)[:, None]
-            self.values = self.values * np.sqrt(rows.spread(self.values.ndim))
+            self.values = data.unweighted_rows().cells
         self.task = Task(self.values, self.weights, data.total, constraints, parallel)
 
     def folded(self, factors: Mapping[int, Array]) -> dict[int, Array]:

@@ -10,9 +10,10 @@ import numpy as np
 from ..._algebra.components import unit_columns
 from ..._algebra.tensors import tensor_of
 from ..._data.checks import NOTHING, Array
+from ..._data.pending import Pending, plain
 from ..._kernels.constraints import FIXED
 from ..._kernels.rows import RowProblems
-from ..._runtime.tasks import slices
+from ..._runtime.tasks import report, slices
 from .kernels.contraction import Cells
 from .kernels.descent import RUNNING, advance
 from .kernels.equations import Problem, problems_of_mode
@@ -56,7 +57,7 @@ class Task:
 
     def __init__(
         self,
-        values: Array,
+        values: Array | Pending,
         weights: Array | None,
         total: float,
         constraints: Sequence[int],
@@ -72,13 +73,13 @@ class Task:
             values, weights = values.T, None if weights is None else weights.T
         self.shape, shape = tuple(shape), shape[self._turn]
         self._starts = [0, *itertools.accumulate(shape)]
-        self._alive: list[Array] = []  # Kernels know the cells only by their address.
+        self._alive: list[Array | Pending] = []  # Kernels know the cells only by their address.
         self.size, self.constraints = values.size, tuple(constraints)
         if weights is None:
             data, weighting, scales = self._cells(values, parallel), _UNWEIGHTED, NOTHING
         else:
             weights = np.ascontiguousarray(weights, np.float64)
-            data = self._weighted_cells(values, weights, parallel)
+            data = self._weighted_cells(plain(values), weights, parallel)
             weighting, scales = self._cells(weights, parallel), _row_scales(weights, shape)
         self._weight_size = 0 if weights is None else weights.size
         mean_weight = 1.0 if weights is None else float(weights.mean())
@@ -89,7 +90,7 @@ class Task:
             np.concatenate(given) if given else NOTHING, scales, 0.0, mean_weight,
         )  # fmt: skip
 
-    def _cells(self, values: Array, parallel: bool) -> Cells:
+    def _cells(self, values: Array | Pending, parallel: bool) -> Cells:
         self._alive.append(values)
         return Cells(tensor_of(values, parallel), np.array(values.shape), 0, _NO_INDICES)
 
@@ -143,6 +144,7 @@ class Task:
                 self.problem, stacked, damping, tol, len(steps)
             )
             n_iter += taken
+            report(taken)
             if state != RUNNING:
                 break
         return Run(self.split(stacked), objective, n_iter, state)

@@ -9,6 +9,7 @@ from ..._algebra.subspaces import Effort
 from ..._algebra.tensors import expand
 from ..._data.arrays import sum_of_squares
 from ..._data.checks import Array
+from ..._data.pending import Cells, plain
 from ..._kernels.constraints import FIXED, FREE, NONNEGATIVE
 from ..._kernels.linalg import eigh
 from .components import DEGENERATE, grams_of, least_congruence, toward_constraints
@@ -96,15 +97,15 @@ class Search:
         """Converge on the data, from factors that are near an optimum."""
         return self._descend(self.task, start, WARM, True)
 
-    def _compress(self, cells: Array, width: int) -> Compressed:
-        total = self.task.problem.total if cells is self.values else sum_of_squares(cells)
+    def _compress(self, cells: Cells, width: int) -> Compressed:
+        total = self.task.problem.total if cells is self.values else sum_of_squares(plain(cells))
         return compress(cells, total, width, self.random, self.parallel)
 
     def _first_core(self) -> Compressed:
         if self.weights is None:
             return self._compress(self.values, self.rank + _SPARE)
         return self._compress(
-            self.values * (self.weights / self.weights.mean()), self.rank + _SPARE
+            plain(self.values) * (self.weights / self.weights.mean()), self.rank + _SPARE
         )
 
     def _first_start(self, small: Compressed) -> Run:
@@ -145,6 +146,7 @@ class Search:
             doubtful = best.state == DIVERGING or self.task.problem.ridge
             if doubtful or shares.mean() < _NEARLY_COMPLETE or self.task.cost(self.rank) < _CHEAP:
                 return None
+            cells = plain(cells)
             model = np.clip(expand(np.ones(self.rank), best.factors), cells.min(), cells.max())
             cells = model + shares * (cells - model)
         return self._compress(cells, width)

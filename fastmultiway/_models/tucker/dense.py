@@ -25,6 +25,7 @@ def tucker(
     max_iter: int = MAX_ITER,
     rng: Seed = 0,
     workers: int | None = None,
+    progress: bool | None = None,
 ) -> TuckerFit:
     """Fit a Tucker model by least squares.
 
@@ -59,6 +60,8 @@ def tucker(
         Seeds the starts. The default is fixed, so the same input gives the same result.
     workers : int, optional
         Threads for large arrays. It never changes the result.
+    progress : bool, optional
+        Count the sweeps on a bar. By default, a long fit to a large array does so in a terminal.
 
     Returns
     -------
@@ -74,10 +77,10 @@ def tucker(
     >>> fit.factors[1].shape, fit.explained > 0.99
     ((30, 4), True)
     """
-    values, labels = read_array(x)
+    values, labels = read_array(x, any_size=True)
     model, source = (
         read_model(ranks, labels, smooth=smooth),
         read_source(values, labels, center, scale, cell_weights),
     )
     effort = read_effort(n_starts, tol, max_iter, rng, init)
-    return fit_dense(model, source, effort, read_init(init, labels, model.ranks), robust, workers)
+    return fit_dense(model, source, effort, read_init(init, labels, model.ranks), robust, workers, progress)

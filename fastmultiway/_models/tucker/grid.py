@@ -116,7 +116,7 @@ def _in_chunks(
     effort: Effort,
     runner: Runner,
 ) -> list[Solution]:
-    cost = (300.0 * data.values.size + 1e6) * (effort.n_starts or 10)
+    cost = (300.0 * data.cells.size + 1e6) * (effort.n_starts or 10)
     chunks = runner.chunks(len(items), cost, most=len(items))
     # Models grow along the list, so deal them out like cards.
     tasks = [(data, items[k :: len(chunks)], effort) for k in range(len(chunks))]
@@ -154,14 +154,6 @@ def largest(models: list[Ranks]) -> Ranks:
     return tuple(map(max, zip(*models, strict=True)))
 
 
-def _unweighted(data: Observed) -> Observed:
-    """The data times the roots of any weights on whole rows."""
-    if data.row_weights is None:
-        return data
-    roots = np.sqrt(data.row_weights.spread(data.values.ndim))
-    return data._replace(values=data.values * roots, row_weights=None)
-
-
 @dataclass(frozen=True)
 class TuckerGrid(Grid):
     """Every mode counts as reduced here, so that any fit can be cut down to start another."""
@@ -175,16 +167,16 @@ class TuckerGrid(Grid):
 
     def _compresses(self, data: Observed) -> bool:
         fewest = _FEW_CELLS if self.rough or all(self.free) else COMPRESS_CELLS
-        return data.values.size > max(fewest, 8 * math.prod(largest(self._ranks)))
+        return data.cells.size > max(fewest, 8 * math.prod(largest(self._ranks)))
 
     def _stays_rough(self, data: Observed) -> bool:
         """On large data, the default grid's overfitted models are slowest and matter least."""
         plain = data.weights is None and data.row_weights is None
-        large = all(self.free) and data.values.size > _MANY_CELLS
+        large = all(self.free) and data.cells.size > _MANY_CELLS
         return plain and (self.rough or large) and self._compresses(data)
 
     def fit(self, data: Observed, effort: Effort, runner: Runner) -> list[Solution]:
-        given, rough, data = data.row_weights, self._stays_rough(data), _unweighted(data)
+        given, rough, data = data.row_weights, self._stays_rough(data), data.unweighted_rows()
         models, limits = self._ranks, largest(self._ranks)
         if self._compresses(data):
             near = best_fit(data, limits, effort._replace(n_starts=1, tol=_NEAR_TOL), self.init)

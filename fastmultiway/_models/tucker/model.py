@@ -91,11 +91,9 @@ class Tucker(Model):
             return best_fit(data, self.kernel_ranks, effort, start, parallel)
         # Weights on whole rows are an ordinary fit to the rows times their roots.
         mode, roots = data.row_weights.mode, np.sqrt(data.row_weights.values)
-        values = data.values * np.sqrt(data.row_weights.spread(data.values.ndim))
         if isinstance(start, Solution):
             start = scaled_rows(start, mode, roots)
-        scaled = data._replace(values=values, row_weights=None)
-        solution = best_fit(scaled, self.kernel_ranks, effort, start, parallel)
+        solution = best_fit(data.unweighted_rows(), self.kernel_ranks, effort, start, parallel)
         if data.row_weights.values.min() <= NO_WEIGHT:
             squares = np.square(solution.core)
             for m, factor in enumerate(solution.factors):

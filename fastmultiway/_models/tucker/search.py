@@ -114,7 +114,7 @@ def best_fit(
         data = data.canonical() if sum(map(bool, ranks)) == 1 else data
         mode = max(range(len(ranks)), key=lambda m: (ranks[m] > 0, m))
         size = data.labels.shape[mode]
-        if start is None and 12 < min(size, data.values.size // size) <= 200 + 30 * ranks[mode]:
+        if start is None and 12 < min(size, data.cells.size // size) <= 200 + 30 * ranks[mode]:
             start = [None] * mode + [leading_vectors(data.values, mode, ranks[mode])]
     fitter = fitter_for(data, ranks, parallel)
     if start is None:
@@ -125,7 +125,7 @@ def best_fit(
         fitter.start_from(start, effort.seed)
     if effort.n_starts == 1:
         return fitter.solve(effort)
-    if data.values.size <= max(COMPRESS_CELLS, 8 * math.prod(fitter.plan.core_shape)):
+    if data.cells.size <= max(COMPRESS_CELLS, 8 * math.prod(fitter.plan.core_shape)):
         return fitter.solve(effort, explore(fitter, effort)[0])
     first = fitter.solve(effort)
     del fitter  # Its workspace is the largest array.

@@ -1,0 +1,144 @@
+"""Large, complete data are read where they lie, and give what a preprocessed copy gives."""
+
+import pickle
+import tracemalloc
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import fastmultiway as fm
+from fastmultiway._algebra.tensors import contracted
+from fastmultiway._data import checks, observed, pending
+from fastmultiway._data.labels import Labels
+from fastmultiway._data.observed import NO_WEIGHT, RowWeights, Source
+
+STEPS = [
+    ((0,), (1,)), ((1,), ()), ((), (2,)), ((2,), (0, 1)), ((0, 2), (1,)), ((1,), (1,)),
+    ((), (2, 0, 1)),
+]  # fmt: skip
+LAYOUTS = {"C": np.array, "F": np.asfortranarray, "float32": lambda x: x.astype(np.float32)}
+
+
+@pytest.fixture
+def both(monkeypatch):
+    """Runs a function on the copying path, and then with any data counting as large."""
+
+    def run(function):
+        copied = function()
+        with monkeypatch.context() as patch:
+            patch.setattr(observed, "PARALLEL_CELLS", 1)
+            patch.setattr(pending, "PENDING_CELLS", 1)
+            patch.setattr(pending, "_SLAB_CELLS", 100)
+            return copied, function()
+
+    return run
+
+
+def study(shape=(12, 15, 5), mean=5.0, noise=0.1):
+    """Two components, each on a third of the variables, whose means and units differ."""
+    rng = np.random.default_rng(0)
+    a, b, c = (rng.standard_normal((size, 2)) for size in shape)
+    b = (b + np.sign(b)) * (np.arange(shape[1])[:, None] % 3 == [0, 1])
+    x = np.einsum("ir,jr,kr->ijk", a, b, c) + noise * rng.standard_normal(shape)
+    return (x + mean * rng.random((1, *shape[1:]))) * rng.uniform(0.5, 2.0, (shape[1], 1))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("weighted", [None, 0, 1])
+@pytest.mark.parametrize(("center", "scale"), STEPS)
+def test_pending_cells_are_the_preprocessed_cells(both, center, scale, weighted, layout):
+    x, rows = LAYOUTS[layout](study((6, 7, 4))), None
+    if weighted is not None:
+        rows = RowWeights(weighted, np.maximum(np.arange(x.shape[weighted]) % 3, NO_WEIGHT))
+    copied, found = both(Source(x, Labels(x.shape), center, scale, None, rows).checked)
+    assert isinstance(found.cells, pending.Pending) and found.cells.raw is x
+    assert_allclose(found.total, copied.total, rtol=1e-11)
+    assert_allclose(found.preprocessing.offset, copied.preprocessing.offset, atol=1e-12)
+    assert_allclose(found.preprocessing.unit, copied.preprocessing.unit, rtol=1e-11)
+    assert_allclose(found.values, copied.values, atol=1e-11)
+    cells = pickle.loads(pickle.dumps(found.cells))
+    for mode, size in enumerate(x.shape):
+        matrix = np.random.default_rng(mode).standard_normal((size, 2))
+        expected = np.moveaxis(np.tensordot(copied.values, matrix, (mode, 0)), -1, mode)
+        assert_allclose(contracted(cells, matrix, mode), expected, atol=1e-11)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    ("model", "ranks"), [(fm.tucker, 2), (fm.tucker, (2, None, None)), (fm.cp, 2)]
+)
+def test_dense_fits_agree(both, model, ranks, layout):
+    x = LAYOUTS[layout](study())
+    copied, found = both(lambda: model(x, ranks, center=0, scale=1, n_starts=1))
+    assert_allclose(found.sse, copied.sse, rtol=1e-8)
+    assert_allclose(found.reconstruct(), copied.reconstruct(), atol=1e-4)
+
+
+def test_constant_slices_stay_zero(both):
+    x = study()
+    x[:, 3] = 1e9 / 3.0
+    with pytest.warns(UserWarning, match="Constant slices"):
+        copied, found = both(lambda: fm.tucker(x, 2, center=0, scale=1, n_starts=1))
+    assert not found.factors[1][3].any()
+    assert_allclose(found.sse, copied.sse, rtol=1e-9)
+
+
+def test_means_that_dwarf_the_spread_get_a_copy(both):
+    x = study(mean=1e9)
+    copied, found = both(Source(x, Labels(x.shape), (0,), (1,)).checked)
+    assert_allclose(found.cells, copied.cells, rtol=0.0, atol=0.0)
+
+
+@pytest.mark.parametrize("model", [fm.tucker, fm.cp])
+def test_exact_data_converge_under_large_means(both, model):
+    x = study(mean=1e4, noise=0.0)
+    _, found = both(lambda: model(x, 2, center=0, n_starts=1))
+    assert found.converged and found.n_iter < 100 and found.sse < 1e-16 * found.total_ss
+
+
+@pytest.mark.parametrize(("cell", "message"), [(np.inf, "infinite value"), (1e200, "too large")])
+def test_faults_are_still_named(monkeypatch, cell, message):
+    monkeypatch.setattr(observed, "PARALLEL_CELLS", 1)
+    x = study()
+    x[1, 2, 3] = cell
+    with pytest.raises(ValueError, match=message):
+        fm.tucker(x, 2, center=0, scale=1)
+
+
+def test_the_limit_on_cells_holds_only_for_copies(both, monkeypatch, tmp_path):
+    np.save(tmp_path / "x.npy", study().astype(np.float32))
+    x = np.load(tmp_path / "x.npy", mmap_mode="r")
+    expected = fm.tucker(x, 2, center=0, scale=1, n_starts=1).sse
+    monkeypatch.setattr(checks, "MAX_CELLS", x.size - 1)
+    monkeypatch.setattr(observed, "PARALLEL_CELLS", 1)
+    monkeypatch.setattr(pending, "PENDING_CELLS", 1)
+    assert_allclose(fm.tucker(x, 2, center=0, scale=1, n_starts=1).sse, expected, rtol=1e-8)
+    assert fm.cp(x, 2, center=0, scale=1, n_starts=1).converged
+    for cells, options in [(x, {"robust": True}), (np.where(x > 9.0, np.nan, x), {})]:
+        with pytest.raises(ValueError, match="above the limit"):
+            fm.tucker(cells, 2, center=0, **options)
+
+
+@pytest.mark.parametrize("model", [fm.tucker, fm.cp])
+def test_a_bar_counts_the_sweeps(model, capsys):
+    model(study(), 2, n_starts=1, progress=True)
+    assert "sweep" in capsys.readouterr().err
+    model(study(), 2, n_starts=1)
+    assert not capsys.readouterr().err
+
+
+def extra_memory(function, x):
+    function()  # Compiling takes memory too.
+    tracemalloc.start()
+    try:
+        function()
+        return tracemalloc.get_traced_memory()[1] / x.nbytes
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("model", [fm.tucker, fm.cp])
+def test_centring_and_scaling_make_no_copy(model):
+    x = study((150, 1500, 8))
+    assert extra_memory(lambda: model(x, 2, center=0, scale=1, workers=1), x) < 0.15
