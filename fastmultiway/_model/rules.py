@@ -1,6 +1,6 @@
 """The rules by which a sparse fit gave each row its zeros, kept for new rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -62,6 +62,11 @@ class Scorer(Record):
 
     stages: tuple[RowRule, ...]
     to_loadings: Array  # From the last stage's solution to the fit's columns.
+
+    def scaled(self, factors: Array) -> "Scorer":
+        """With the atoms of every stage multiplied by these factors."""
+        stages = tuple(replace(stage, atoms=stage.atoms * factors) for stage in self.stages)
+        return Scorer(stages, self.to_loadings)
 
     def score(self, cells: Array, mode: int, weights: Array, scales: Array = NOTHING) -> Array:
         solution = None

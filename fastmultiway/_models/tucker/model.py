@@ -111,8 +111,18 @@ class Tucker(Model):
         whole: bool = True,
         parallel: bool = False,
     ) -> SparseSolution:
-        return SparseFitter(data, self.kernel_ranks, penalties, parallel).fit(
-            dense, refit, effort, whole
+        given = data.row_weights
+        if given is None or given.mode not in self.unreduced:
+            fitter = SparseFitter(data, self.kernel_ranks, penalties, parallel)
+            return fitter.fit(dense, refit, effort, whole)
+        # With no factor to carry them, the weights go into the data.
+        roots = np.sqrt(given.spread(data.values.ndim))
+        plain = data._replace(values=data.values * roots, row_weights=None)
+        dense = dense._replace(core=dense.core * roots)
+        found = self.fit_sparse(plain, dense, penalties, refit, effort, whole, parallel)
+        return found._replace(
+            solution=found.solution._replace(core=found.solution.core / roots),
+            scorers=tuple(scorer and scorer.scaled(1.0 / roots) for scorer in found.scorers),
         )
 
     def within(self, shape: Sequence[int], penalised: Sequence[bool]) -> Self:
@@ -147,7 +157,9 @@ class Tucker(Model):
         ranks = np.indices(gains.shape).reshape(gains.ndim, -1).T + 1
         ranks[:, self.unreduced] = [self.ranks[m] for m in self.unreduced]
         feasible = np.square(np.delete(ranks, self.unreduced, 1)).max(1) <= ranks.prod(1)
-        return self.with_ranks(tuple(ranks[np.argmax(np.where(feasible, worth, -math.inf))].tolist()))
+        return self.with_ranks(
+            tuple(ranks[np.argmax(np.where(feasible, worth, -math.inf))].tolist())
+        )
 
     def canonical(
         self, solution: Solution, data: Observed, oblique: Sequence[int] = ()

@@ -32,6 +32,8 @@ from .kernels.sparse import (
 
 TIGHTER = 0.01  # Zeros come and go on smaller changes than show in the SSE.
 _PASSING = 1e-4  # The tolerance of a stage that only starts the next.
+# Released loadings leave the rotation almost free, so it can drift for ever. It is then held.
+_CONCAVE_SWEEPS = 200
 _RAISED = 0.15  # A raised threshold, as a share of the weakest component's typical loading.
 _LOWERING, _LOWERINGS = 0.2, 5  # It comes down by this factor, in at most these steps.
 _CHANCE = 1.6  # Twice the share of normal loadings below a threshold, per SD of it.
@@ -106,8 +108,10 @@ class SparseFitter(Fitter):
         concave = [m for m in self.oblique if self.terms.rules[m]["concavity"]]
         if not concave:
             return self._run(TIGHTER * effort.tol, effort.max_iter)
-        status = self._from_above(dense, concave, effort)
-        return self._release(concave, effort, TIGHTER * effort.tol) if status is None else status
+        brief = effort._replace(max_iter=min(effort.max_iter, _CONCAVE_SWEEPS))
+        if (status := self._from_above(dense, concave, brief)) is None:
+            status = self._release(concave, brief, TIGHTER * effort.tol)
+        return CYCLING if status == RUNNING and brief != effort else status
 
     def _from_above(self, dense: Solution, concave: list[int], effort: Effort) -> int | None:
         """Where noise is slight, start from higher thresholds, and lower them step by step.
@@ -234,9 +238,11 @@ class SparseFitter(Fitter):
 
     def fit(self, dense: Solution, refit: bool, effort: Effort, whole: bool) -> SparseSolution:
         """Select, and refit if asked. Without ``whole``, only the factors' directions are given."""
-        status, counted = self._select(dense, effort), bool(self.terms.rules["count"].any())
+        status, rules = self._select(dense, effort), self.terms.rules
+        # Counts and concave penalties may never settle. Their rules then give the zeros.
+        unsettled = bool(rules["count"].any() or rules["concavity"].any())
         stages = [self._settle(whole)]
-        cycling = status == CYCLING and not (counted and refit)
+        cycling = status == CYCLING and not (unsettled and refit)
         converged = status != RUNNING and not cycling
         refitted = self._refit(effort) if refit else None
         if refit and (whole or refitted is None):

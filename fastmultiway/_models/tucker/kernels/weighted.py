@@ -55,6 +55,7 @@ from ...._kernels.subspaces import (
 _SLOW = 0.2  # A sweep that changes more than this share of the last one gets momentum.
 _FORECAST_MARGIN = 4.0  # While changes fall fast, the next is at most this times their trend.
 _EARLY = 1e-4  # A fit that moves by more than this share of its SSE is far from its end.
+_EARLY_SWEEPS = 12  # After these it counts as near, or it could go to and fro between the two.
 _CORE_STEPS = 30
 _CORE_GAIN = 0.1  # Steps on the core stop at this share of what the sweep has gained.
 
@@ -299,7 +300,8 @@ def advance_weighted(
         progress.sse = total - _update_core(x, work, core, weights, 0.0, 0.0)[1]
     for _ in range(sweeps):
         variance, plain = max(progress.sse, 0.0) / weights.freedom, progress.streak == 0
-        early = progress.sweeps == 0 or progress.gain > _EARLY * progress.sse
+        far = progress.sweeps == 0 or progress.gain > _EARLY * progress.sse
+        early = far and progress.sweeps < _EARLY_SWEEPS
         weight, change, agreement = momentum(progress.streak), 0.0, 0.0
         for mode in range(modes.size):
             if modes[mode].rank > 0:
