@@ -6,8 +6,8 @@ from sklearn.decomposition import dict_learning
 
 import fastmultiway as fm
 from asv_benchmarks.benchmarks.workloads import RANKS, draw, support_f1
+from fastmultiway._kernels.selection import RULE
 from fastmultiway._models.tucker.kernels.dictionary import dictionary_step
-from fastmultiway._models.tucker.kernels.sparse_step import LOADINGS, PENALTY
 
 from . import naive
 from .support import (
@@ -86,10 +86,9 @@ def test_one_step_is_dictionary_learning():
         y, 3, alpha=l1 / 2, method="cd", code_init=a.copy(), dict_init=h.copy(), tol=1e-13,
         max_iter=5000,
     )[2]  # fmt: skip
-    penalty = np.zeros(1, PENALTY)[0]
-    penalty["kind"], penalty["threshold"] = LOADINGS, l1 / 2
+    rule, nothing = np.zeros(1, RULE)[0], np.empty(0)
     for _ in range(10):  # Rows that a step brings in take part from the next one.
-        dictionary_step(y, np.empty(0), a, h, np.empty(3), penalty, False, 1e-10, 5000)
+        dictionary_step(y, nothing, nothing, a, h, np.full(3, l1 / 2), rule, 1e-10, 5000)
     assert np.square(y - a @ h).sum() + l1 * np.abs(a).sum() == pytest.approx(2 * errors[-1])
 
 

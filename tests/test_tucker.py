@@ -67,7 +67,8 @@ def test_is_a_principal_axes_optimum(shape, ranks):
     for mode, factor in enumerate(fit.factors):
         slices = naive.rows(fit.core, mode)
         close(slices @ slices.T, np.diag(fit.singular_values[mode] ** 2))
-        assert (factor.max(0) >= -factor.min(0)).all()
+        signed = factor if mode else slices.T  # The samples take their sign from the core.
+        assert (signed.max(0) >= -signed.min(0)).all()
     assert_identical(fit, fm.tucker(x, ranks, workers=1))
 
 

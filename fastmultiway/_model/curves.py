@@ -148,4 +148,5 @@ def scores_elsewhere(
     cells = Regression(core, factors, mode).cells(scores)
     cells += project_on(left, nearest) * reciprocal(mass)
     given = None if weights is None else mass
-    return scoring.scores(np.where(mass > 0.0, cells, np.nan), mode, core, factors, given)
+    cells = np.where(mass > 0.0, cells, np.nan)
+    return scoring.scores(cells, cells, mode, core, factors, given)

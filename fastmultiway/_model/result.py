@@ -196,7 +196,7 @@ class MultiwayFit(Result):
         elif core.size:
             cells = self.preprocessing.apply(values, mode)
             with serial_blas():
-                scores = self._scoring.scores(cells, mode, core, self.reduced, weights)
+                scores = self._scoring.scores(values, cells, mode, core, self.reduced, weights)
         return labels.frame(mode, scores) if checks.flag(as_frame, "as_frame") else scores
 
     def _labels_for(self, new: Any, mode: int) -> tuple[Labels, dict[int, tuple[Splines, Array]]]:

@@ -60,15 +60,16 @@ class Regression(NamedTuple):
     nonnegative: bool = False
     rule: GapRule | None = None
 
-    def _live(self, mode: int, size: int) -> Array:
+    def _live(self, mode: int) -> Array:
         factor = self.factors[mode]
-        return np.ones(size) if factor is None else factor.any(1).astype(np.float64)
+        used = rows_along(self.core, mode) if factor is None else factor
+        return used.any(1).astype(np.float64)
 
     def _missing_shares(self, weights: Array) -> Array:
         """Of each row's cells, leaving out those in other modes' rows that have no loadings."""
         missing, modes = (weights == 0.0).astype(np.float64), other_modes(self.mode, weights.ndim)
         for mode in reversed(modes):
-            live = self._live(mode, weights.shape[mode]) if weights.shape[mode] > 1 else np.ones(1)
+            live = self._live(mode) if weights.shape[mode] > 1 else np.ones(1)
             missing = np.tensordot(missing, live / max(live.sum(), 1.0), (mode, 0))
         return missing
 
@@ -112,7 +113,7 @@ class Regression(NamedTuple):
                 residuals = np.where(given > 0.0, (values - model) * np.sqrt(given), np.nan)
                 weights = given * noise.for_new_rows(residuals, self.mode).weights(residuals)
             for mode in centred:
-                live = self._live(mode, values.shape[mode])
+                live = self._live(mode)
                 values = (values - mean_shift(values, model, weights, live, mode)) * (given > 0.0)
             scores, before = self.solve(values, weights), scores
             if np.abs(scores - before).max() <= _TOLERANCE * np.abs(before).max():

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._algebra.tensors import cut_rows, without
+from .._algebra.tensors import cut_rows, project_on, without
 from .._algebra.workspace import Factors
 from .._data.checks import NOTHING, Array
 from .._data.observed import compact, take_rows
@@ -14,6 +14,17 @@ from .rules import Scorer
 from .scores import GapRule, Regression, completed
 from .screening import Verdict
 from .thresholds import RowNoise
+
+_SAME = 1e-11  # Marks that differ by less than this share are those of one row.
+
+
+def marks_of(values: Array, mode: int) -> Array:
+    """One number for each row of a mode, which tells it from any other row."""
+    probes = [
+        np.random.default_rng(m).uniform(1.0, 2.0, (n, 1)) for m, n in enumerate(values.shape)
+    ]
+    marks = project_on(values, without(probes, mode)).ravel()
+    return marks_of(np.nan_to_num(values), mode) if np.isnan(marks).any() else marks
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +38,22 @@ class Selector(Record):
     row_noise: tuple[RowNoise | None, ...]
     scorers: tuple[Scorer | None, ...]
     full_weight: float = 1.0  # The cell weight at which a cell is not filled in at all.
+    marks: tuple[Array | None, ...] = ()  # Of each tested mode's rows, from `marks_of`.
+
+    def passes(self, raw: Array, cells: Array, mode: int) -> Array:
+        """Which new rows pass the test, from their values and from the cells that it takes.
+
+        One of the fit's own rows is no independent draw, as it may have helped to make the scores.
+        It keeps the verdict that it got without its own term.
+        """
+        if (verdict := self.verdicts[mode]) is None or (own := self.marks[mode]) is None:
+            return np.ones(raw.shape[mode], bool)
+        order, marks = np.argsort(own), marks_of(raw, mode)
+        nearest = order[np.searchsorted((own[order][1:] + own[order][:-1]) / 2.0, marks)]
+        known = np.abs(own[nearest] - marks) <= _SAME * np.abs(marks)
+        return np.where(
+            known, verdict.passed[nearest], verdict.test.p_values(cells) <= verdict.cutoff
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,9 +78,15 @@ class Scoring(Record):
         return given if seen.all() else given * compact(seen), shared
 
     def scores(
-        self, cells: Array, mode: int, core: Array, factors: Factors, given: Array | None = None
+        self,
+        raw: Array,
+        cells: Array,
+        mode: int,
+        core: Array,
+        factors: Factors,
+        given: Array | None = None,
     ) -> Array:
-        """For preprocessed ``cells`` with NaN in the gaps, and any weights of their own."""
+        """For ``raw`` rows, preprocessed to ``cells``, with NaN in the gaps and any weights of their own."""
         weights, shared = self._weights(cells, mode, given)
         selector, nonnegative = self.selector, mode in self.nonnegative
         kept = without(selector.kept, mode) if selector else []
@@ -78,7 +111,6 @@ class Scoring(Record):
         else:  # With no penalty at all the model is the dense one, in a form of its own.
             final = Regression(core, cut_rows(factors, kept), mode, nonnegative)
             scores = final.solve(values if any(selector.scorers) else model, metric)
-        if (verdict := selector.verdicts[mode]) is not None:
-            roots = np.where(weights > 0.0, np.sqrt(weights * shared), np.nan)
-            scores *= (verdict.test.p_values(cells * roots) <= verdict.cutoff)[:, None]
+        roots = np.where(weights > 0.0, np.sqrt(weights * shared), np.nan)
+        scores *= selector.passes(raw, cells * roots, mode)[:, None]
         return scores + 0.0

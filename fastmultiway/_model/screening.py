@@ -1,6 +1,5 @@
 """Choosing the rows that are more than noise, in rounds of the test of rows."""
 
-import dataclasses
 import math
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -118,8 +117,4 @@ def screen(tester: Tester, rate: float | None, weights: RowWeights | None = None
         if np.array_equal(wanted, members):
             break
         members, verdict = wanted, judge(tester, wanted, rate, weights)
-    passed = np.flatnonzero(verdict.passed)
-    if passed.size and not verdict.passed[members].all():
-        # A member that failed must not pass against its own scores when it comes as a new row.
-        verdict = dataclasses.replace(verdict, test=tester.run(passed, weights)[0])
     return Screen(tester, members, verdict)

@@ -189,9 +189,11 @@ def _first_block(problem: SparseProblem, parallel: bool = False) -> Block | None
         or model.within(found.data.labels.shape, penalised) != model
     ):
         block = fit_block(model, found.source, rows, penalised, effort, found.solution, parallel)
-    if block is None or not any(problem.penalties.automatic):
+    if block is None or not any(penalised):
         return block
-    if (smaller := block.model.without_noise(block.data, block.dense)) == block.model:
+    # Other penalties lose only components that are rounding error, whose loadings are arbitrary.
+    dense = block.dense if any(problem.penalties.automatic) else block.dense._replace(sse=0.0)
+    if (smaller := block.model.without_noise(block.data, dense)) == block.model:
         return block
     near = block.padded(found.data.labels.shape)
     return fit_block(smaller, found.source, rows, penalised, effort, near, parallel)

@@ -21,7 +21,7 @@ from .means import biased_modes
 from .options import unconverged_message
 from .penalties import Penalties
 from .protocol import Model, SparseSolution
-from .scoring import Scoring, Selector
+from .scoring import Scoring, Selector, marks_of
 from .sparse import Block, SparseProblem, Tuning, fit_block, passing, select, tune, tuned_block
 
 _MOSTLY = 0.5  # Means that hold more than this share of a model are worth a warning.
@@ -70,6 +70,7 @@ def _scoring(problem: SparseProblem, outcome: Outcome, sparse: SparseSolution) -
     selector = Selector(
         verdicts, tuple(block.rows), block.dense.core, tuple(block.dense.factors), outcome.tuning.rules,
         sparse.scorers or nothing, 1.0 if weights is None else float(weights.max()),
+        tuple(v and marks_of(problem.source.values, m) for m, v in enumerate(verdicts)),
     )  # fmt: skip
     source, dense = problem.source, problem.found._replace(data=block.data, solution=block.dense)
     means = tuple(m for m in source.center if m not in source.scale and block.rows[m] is None)

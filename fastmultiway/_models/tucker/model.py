@@ -139,9 +139,8 @@ class Tucker(Model):
         )
 
     def without_noise(self, data: Observed, dense: Solution) -> Self:
-        if (freedom := self.freedom(data)) < 1.0:
-            return self
-        variance = max(dense.sse / freedom, _EXACT * data.total)
+        freedom = self.freedom(data)
+        variance = max(dense.sse / freedom if freedom >= 1.0 else 0.0, _EXACT * data.total)
         # In principal-axes form, the leading block of the core is close to the smaller model.
         gains, charges = np.square(dense.core), 0.0
         shape = self.largest_ranks(data.labels.shape)

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._algebra.ranks import Ranks, count_parameters, degrees_of_freedom
 from ..._algebra.subspaces import Attempt, SubspaceFitter
-from ..._algebra.tensors import project_on
+from ..._algebra.tensors import project_on, row_squares
 from ..._algebra.workspace import Factors, Solution
 from ..._data.checks import Array
 from ..._data.observed import Observed
@@ -19,6 +19,7 @@ from .kernels.weighted import Weights, advance_weighted, finish_weighted, row_pr
 # A loading of an orthonormal factor has a variance of about 1/I. Three times that precision, on the
 # share of a row that is missing, stops whole missing fibres from diverging.
 _PRIOR = 3.0
+_EMPTY = 1e-11  # Of the largest sum of squares. A smaller component has no settled loadings.
 
 
 def row_prior(n_rows: int, variance: float = 1.0) -> float:
@@ -105,5 +106,8 @@ class WeightedFitter(SubspaceFitter):
                 problems = row_problems(self.x, self.work, core, self.weights, mode, variance)
                 solve_rows(problems, shrunk[:0], shrunk)
                 prior = row_prior(_live_sizes(self.data)[mode], variance)
-                rules[mode] = GapRule(prior, np.linalg.lstsq(shrunk, factor)[0])
+                sizes, unshrink = row_squares(solution.core, mode), np.eye(factor.shape[1])
+                count = np.count_nonzero(sizes > _EMPTY * sizes.max())
+                unshrink[:count, :count] = np.linalg.lstsq(shrunk[:, :count], factor[:, :count])[0]
+                rules[mode] = GapRule(prior, unshrink)
         return tuple(rules)
