@@ -12,7 +12,7 @@ from tensorly import decomposition
 from tensorly.parafac2_tensor import parafac2_to_tensor
 
 from .benchmarks.job import Job
-from .peers import STARTS, TOL, Rival
+from .peers import RESAMPLES, STARTS, TOL, Rival
 
 MAX_ITER = 2000
 _TENSORLY = {"tol": TOL, "n_iter_max": MAX_ITER, "random_state": 0}
@@ -90,7 +90,7 @@ def parafac2(job: Job) -> dict[str, Rival]:
 
 def refits(job: Job) -> dict[str, Rival]:
     x, rank = job.run.args
-    draws = np.random.default_rng(0).integers(len(x), size=(100, len(x)))
+    draws = np.random.default_rng(0).integers(len(x), size=(RESAMPLES, len(x)))
     each = [cp(Job(partial(job.run.func, x[rows], rank), job.loss)) for rows in draws]
     return {
         f"100 dense refits by {name}": Rival(

@@ -12,9 +12,11 @@ from sklearn.linear_model import ElasticNet
 from tensorly.decomposition import tucker
 
 from .benchmarks.job import Job
+from .benchmarks.workloads import OMICS_RANKS
 
 TOL, MAX_ITER = 1e-8, 1000
-STARTS = ("svd", "random")
+STARTS = ("random", "svd")  # The one that is usually faster comes first.
+RESAMPLES = 100
 
 
 class Rival(NamedTuple):
@@ -22,6 +24,7 @@ class Rival(NamedTuple):
 
     run: Callable[[], Any]
     loss: Callable[[Any], float]
+    repeats: float = 1.0  # How many such runs the job takes.
 
 
 def _tensorly(x: np.ndarray, ranks: Any, start: str, **options: Any) -> Any:
@@ -56,6 +59,43 @@ def dense(job: Job) -> dict[str, Rival]:
     return rivals
 
 
+def _preprocessed(x: np.ndarray) -> np.ndarray:
+    """Centred across the first mode, and scaled within the second."""
+    mean = np.nanmean if np.isnan(x[:, 0]).any() else np.mean
+    centred = x - mean(x, 0)
+    return centred / np.sqrt(mean(np.square(centred), (0, 2), keepdims=True))
+
+
+def _omics_fit(x: np.ndarray) -> Any:
+    cells = _preprocessed(x)
+    if not np.isnan(x[:, 0]).any():
+        return _tensorly(cells, OMICS_RANKS, "random")
+    seen = ~np.isnan(cells)
+    return _tensorly(np.where(seen, cells, 0.0), OMICS_RANKS, "random", mask=seen.astype(float))
+
+
+def omics(job: Job) -> dict[str, Rival]:
+    x = job.run.args[0]
+
+    def loss(model: Any) -> float:
+        if job.run.func.__name__ == "select_ranks":
+            return np.nan
+        cells = _preprocessed(x)
+        return _sse(cells, model) / np.nansum(np.square(cells))
+
+    return {"one TensorLy fit, random start": Rival(functools.partial(_omics_fit, x), loss)}
+
+
+def omics_refits(job: Job) -> dict[str, Rival]:
+    """All the refits would take minutes, so a few stand for them."""
+    x = job.run.args[0]
+    draws = np.random.default_rng(0).integers(len(x), size=(2, len(x)))
+    rival = Rival(
+        lambda: [_omics_fit(x[rows]) for rows in draws], lambda _: np.nan, RESAMPLES / len(draws)
+    )
+    return {f"100 dense TensorLy refits, from the time of {len(draws)}": rival}
+
+
 def grid(job: Job) -> dict[str, Rival]:
     x, models = job.run.args[0], job.run().candidates.tolist()
     return {
@@ -69,7 +109,7 @@ def grid(job: Job) -> dict[str, Rival]:
 
 def refits(job: Job) -> dict[str, Rival]:
     x, ranks = job.run.args
-    draws = np.random.default_rng(0).integers(len(x), size=(100, len(x)))
+    draws = np.random.default_rng(0).integers(len(x), size=(RESAMPLES, len(x)))
     return {
         f"100 dense TensorLy refits, {start} start": Rival(
             lambda start=start: [_tensorly(x[rows], ranks, start) for rows in draws],

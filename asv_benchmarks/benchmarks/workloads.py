@@ -13,7 +13,7 @@ import fastmultiway as fm
 from . import trilinear
 from .job import Job, unexplained
 
-RANKS = (5, 4, 3)
+RANKS, OMICS_RANKS = (5, 4, 3), (5, 5, 3)
 DESIGNS = {  # Shape, shares of active rows, and noise SD.
     "paper": ((50, 30, 10), (0.6, 0.5, 0.5), 0.5**0.5),
     "noisy": ((50, 30, 10), (0.6, 0.5, 0.5), 3.0),
@@ -54,6 +54,28 @@ def dense(name: str, missing: float = 0.0, **options: Any) -> Job:
     else:
         x = fm.simulate_tucker(shape, ranks, missing=missing, rng=0).x
     return Job(partial(fm.tucker, x, ranks, **options), unexplained)
+
+
+def omics(method: Callable[..., Any], missing: float = 0.0, **options: Any) -> Job:
+    """Subjects by variables by visits. Each variable has its own level and units."""
+    ranks, random = OMICS_RANKS, np.random.default_rng(1)
+    sim = fm.simulate_tucker((100, 5000, 8), ranks, active=(1.0, 0.05, 1.0), noise_sd=3.0, rng=0)
+    x = sim.x * random.lognormal(0.0, 0.5, (5000, 1)) + random.normal(5.0, 2.0, (5000, 1))
+    x = np.where(random.random((100, 1, 8)) < missing, np.nan, x)
+
+    def loss(result: Any) -> float:
+        if isinstance(result, fm.TuckerStability):
+            return 1.0 - fm.support_scores(result.modes[1].stable, sim.supports[1]).f1
+        if isinstance(result, fm.SparseTuckerFit):
+            return 1.0 - fm.support_scores(result.supports[1], sim.supports[1]).f1
+        return (
+            float(tuple(result.ranks) != ranks)
+            if method is fm.select_ranks
+            else unexplained(result)
+        )
+
+    arguments = (x,) if method is fm.select_ranks else (x, ranks)
+    return Job(partial(method, *arguments, center=0, scale=1, **options), loss)
 
 
 def grid(**options: Any) -> Job:
@@ -139,6 +161,8 @@ def labelled() -> Job:
 
 
 _stability = partial(sparse, fm.tucker_stability, "paper", rng=0)
+_VISITS = {"omics": 0.0, "omics, visits missing": 0.2}
+_VARIABLES = {"l1": {1: "auto"}}
 _FIVE, _FOUR = (130,) * 5, (60, 80, 100, 70)
 
 JOBS: dict[str, Callable[[], Job]] = {
@@ -149,6 +173,19 @@ JOBS: dict[str, Callable[[], Job]] = {
     **{f"tucker, one start, {name}": partial(dense, name, n_starts=1) for name in TENSORS},
     **{f"tucker, default, {name}": partial(dense, name) for name in TENSORS},
     "tucker, 20% missing": partial(dense, "100x80x40", 0.2, n_starts=1),
+    **{
+        f"tucker, one start, {k}": partial(omics, fm.tucker, v, n_starts=1)
+        for k, v in _VISITS.items()
+    },
+    **{
+        f"sparse_tucker, {k}": partial(omics, fm.sparse_tucker, v, **_VARIABLES)
+        for k, v in _VISITS.items()
+    },
+    **{
+        f"tucker_stability, {k}": partial(omics, fm.tucker_stability, v, rng=0, **_VARIABLES)
+        for k, v in _VISITS.items()
+    },
+    "select_ranks, omics": partial(omics, fm.select_ranks),
     "tucker, labelled": labelled,
     "hosvd": lambda: Job(partial(fm.hosvd, normal(100, 80, 40), (8, 6, 4)), unexplained),
     "select_ranks, one start": partial(grid, n_starts=1),
