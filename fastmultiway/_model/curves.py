@@ -138,10 +138,10 @@ def scores_elsewhere(
         selector=None,
     )
     if scoring.selector is None:
-        return dense.scores(cells, mode, core, there, weights)
+        return dense.scores(cells, cells, mode, core, there, weights)
     # A sparse fit's rules belong to its own rows, so each residual moves to the nearest of those.
     rough = dataclasses.replace(dense, gap_rules=(None,) * values.ndim)
-    scores, seen = rough.scores(cells, mode, core, there, weights), cells == cells
+    scores, seen = rough.scores(cells, cells, mode, core, there, weights), cells == cells
     shares = seen * (1.0 if weights is None else weights)
     left = np.where(seen, cells - Regression(core, there, mode).cells(scores), 0.0) * shares
     mass = project_on(shares * 1.0, nearest)
