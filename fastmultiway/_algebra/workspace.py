@@ -71,7 +71,7 @@ def plan_for(shape: tuple[int, ...], ranks: Ranks, flipped: bool) -> Plan:
     count = len(shape)
     stored = [count - 1 - m if flipped else m for m in range(count)]
     anchors = [_anchor_for(m, shape, ranks) if ranks[m] else -1 for m in range(count)]
-    cheapest = sorted(range(count), key=lambda m: ranks[m] / shape[m] if ranks[m] else 2.0)
+    cheapest = sorted(range(count), key=lambda m: ranks[m] / shape[m] if ranks[m] else math.inf)
     modes, slots, at = np.zeros(count, MODE), [], 0
     for m, (size, rank) in enumerate(zip(shape, ranks, strict=True)):
         modes[stored[m]] = size, rank, at, stored[anchors[m]] if anchors[m] >= 0 else -1, 0, 0

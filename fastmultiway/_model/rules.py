@@ -4,10 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from .._algebra.splines import pack
 from .._algebra.tensors import rows_along
 from .._data.checks import NOTHING, Array
 from .._data.storage import Fields, Record, migration
 from .._kernels.coordinate_descent import HOLD_ZEROS
+from .._kernels.rows import RowProblems, solve_nonnegative_rows
 from .._kernels.selection import CONCAVITIES, RULE, select_loadings
 from .scores import profiles_of, weights_along
 
@@ -46,7 +48,12 @@ class RowRule(Record):
         found = np.zeros(rhs.shape) if start is None else np.array(start)
         terms = CONCAVITIES[-1] * self.concave, HOLD_ZEROS * self.holds_zeros, self.keeps_rows
         rule = np.array([(self.whole_rows, self.l2, *terms, self.nonnegative)], RULE)[0]
-        select_loadings(profiles @ weighted.T, rhs, scales, rule, np.array(self.thresholds), found)
+        gram = profiles @ weighted.T
+        if self.holds_zeros and self.nonnegative:  # A loading must be able to leave its bound.
+            problems = RowProblems(pack(gram[None]), rhs, np.zeros(1), np.zeros(len(gram)))
+            solve_nonnegative_rows(problems, found.copy(), found)
+            return found
+        select_loadings(gram, rhs, scales, rule, np.array(self.thresholds), found)
         sizes = np.linalg.norm(found, axis=1, keepdims=True) if self.whole_rows else np.abs(found)
         return np.where(sizes < self.floors, 0.0, found)
 

@@ -97,6 +97,7 @@ class SmoothModel(Model):
         live = [size - rows.size for size, rows in zip(shape, data.unobserved, strict=True)]
         return data.n_observed - means - self.n_parameters(live)
 
+    @serial_blas()
     def search(
         self, fitter: SmoothFitter, effort: Effort, start: Start, fixed: Mapping[int, Array]
     ) -> tuple[Run, int, int]:
@@ -174,6 +175,7 @@ class SmoothModel(Model):
         start = found.start and _lifted(found.start, bases)
         return found._replace(solution=solution, scorers=scorers, start=start)
 
+    @serial_blas()
     def gap_rules(self, data: Observed, solution: Solution) -> tuple[GapRule | None, ...]:
         rules: list[GapRule | None] = [None] * len(self.ranks)
         if not data.n_missing:

@@ -124,7 +124,9 @@ class SmoothObserver(NamedTuple):
         else:
             data = self._by_cells(plain, visits).take(rows or ())
         return data._replace(
-            unobserved=tuple(u[:0] if m in self.smooth else u for m, u in enumerate(data.unobserved))
+            unobserved=tuple(
+                u[:0] if m in self.smooth else u for m, u in enumerate(data.unobserved)
+            )
         )
 
     def _means(self, visits: Visits, cells: Array, weights: Array) -> Array:
@@ -181,5 +183,7 @@ class SmoothObserver(NamedTuple):
         cells, weights, both = (take_rows(part, kept) for part in (cells, weights, both))
         values, given = visits.scatter(cells), source.row_weights
         total = float(np.vdot(cells * both, cells))
-        data = Observed(values, total, Labels(values.shape), None, given and given.take(rows), steps)
+        data = Observed(
+            values, total, Labels(values.shape), None, given and given.take(rows), steps
+        )
         return with_weights(data, visits.scatter(weights))

@@ -51,7 +51,9 @@ class Visits(NamedTuple):
         """A copy of shape (visits, rest...). A size of 1 broadcasts in the visits' modes."""
         view = np.moveaxis(cells, self.modes, range(len(self.modes)))
         return np.ascontiguousarray(
-            view[tuple(rows * (size > 1) for rows, size in zip(self.rows, view.shape, strict=False))]
+            view[
+                tuple(rows * (size > 1) for rows, size in zip(self.rows, view.shape, strict=False))
+            ]
         )
 
     def scatter(self, cells: Array) -> Array:
@@ -68,7 +70,9 @@ class Visits(NamedTuple):
             basis = bases[mode]
             spread = (np.eye(self.shape[mode]) if basis is None else basis)[rows]
         first, lines = self.modes[0], cells.reshape(len(cells), -1)
-        sums = np.stack([membership(self.rows[0], self.shape[first], w) @ lines for w in spread.T], 1)
+        sums = np.stack(
+            [membership(self.rows[0], self.shape[first], w) @ lines for w in spread.T], 1
+        )
         sums = sums.reshape(*sums.shape[: len(self.modes)], *cells.shape[1:])
         sums = project_on(sums, [bases[first]])
         return np.moveaxis(sums, range(len(self.modes)), self.modes)

@@ -2,8 +2,10 @@
 
 from typing import Any
 
+from ..._algebra.tensors import rows_along
 from ..._data.arrays import read_array
 from ..._data.checks import Seed
+from ..._data.notices import warn
 from ..._model.dense import fit_dense
 from ..._model.options import MAX_ITER, TOL, read_effort, read_init, read_source
 from .fit import TuckerFit
@@ -18,6 +20,7 @@ def tucker(
     scale: Any = None,
     cell_weights: Any = None,
     robust: bool = False,
+    nonnegative: Any = False,
     smooth: Any = None,
     n_starts: int | str = "auto",
     init: Any = "auto",
@@ -44,6 +47,9 @@ def tucker(
         What each cell's squared residual counts for. They broadcast against ``x``, and 0 is a gap.
     robust : bool
         Weight outlying cells and noisy samples down, by Tukey's bisquare. See ``fit.outliers``.
+    nonnegative : bool, mode or sequence of modes
+        True keeps every factor and the core from being negative. Naming modes constrains only
+        their factors. Those have columns of length 1, which are not orthogonal.
     smooth : mode or sequence of modes, optional
         Make these modes' loadings smooth curves of their labels, which are numbers or dates, or
         else of even steps. The data choose how smooth. Samples may all be seen on different
@@ -79,8 +85,24 @@ def tucker(
     """
     values, labels = read_array(x, any_size=True)
     model, source = (
-        read_model(ranks, labels, smooth=smooth),
+        read_model(ranks, labels, nonnegative=nonnegative, smooth=smooth),
         read_source(values, labels, center, scale, cell_weights),
     )
     effort = read_effort(n_starts, tol, max_iter, rng, init)
-    return fit_dense(model, source, effort, read_init(init, labels, model.ranks), robust, workers, progress)
+    start = read_init(init, labels, model.ranks)
+    fit: TuckerFit = fit_dense(model, source, effort, start, robust, workers, progress)
+    if fit.nonnegative:
+        _warn_of_empty_components(fit)
+    return fit
+
+
+def _warn_of_empty_components(fit: TuckerFit) -> None:
+    used = tuple(
+        rank if factor is None else int(rows_along(fit.core, mode).any(1).sum())
+        for mode, (factor, rank) in enumerate(zip(fit.reduced, fit.ranks, strict=True))
+    )
+    if used != fit.ranks:
+        warn(
+            f"Under nonnegative, the core uses only {used} of the ranks {fit.ranks}. Lower them, or "
+            "constrain fewer modes if many cells are negative."
+        )

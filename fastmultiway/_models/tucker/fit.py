@@ -22,6 +22,7 @@ from ..._model.scores import GapRule
 from ..._model.scoring import Scoring, Selector
 from ..._runtime.threads import serial_blas
 from .model import Tucker, with_sample_signs
+from .nonnegative import NonnegativeTucker
 from .rotation import TARGETS, simplify
 from .smooth import SmoothTucker
 from .weighted_fitter import row_prior
@@ -40,22 +41,40 @@ class TuckerFit(MultiwayFit):
     converged : bool
     n_iter : int
         Sweeps that the winning start took.
+    nonnegative : tuple of int
+        The modes whose loadings were kept from being negative.
+    nonnegative_core : bool
     """
 
     core: Array
+    nonnegative: tuple[int, ...] = ()
+    nonnegative_core: bool = False
 
     def _core(self) -> Array:
         return self.core
 
     def _model(self) -> Tucker:
         unreduced = tuple(m for m, f in enumerate(self.reduced) if f is None)
+        if self.nonnegative:
+            return NonnegativeTucker(self.ranks, unreduced, self.nonnegative, self.nonnegative_core)
         if self.smooth:
             return SmoothTucker(self.ranks, unreduced, self._splines)
         return Tucker(self.ranks, unreduced)
 
+    def _is_oblique(self) -> bool:
+        return bool(self.nonnegative)
+
     def _orthogonal_form(self) -> tuple[Array, tuple[Array | None, ...]]:
         """The same model with orthonormal factors."""
-        return self.core, self.reduced
+        if not self._is_oblique():
+            return self.core, self.reduced
+        bases = tuple(
+            f if f is None or not f.size else orthonormalize(np.ascontiguousarray(f))
+            for f in self.reduced
+        )
+        pairs = zip(self.reduced, bases, strict=True)
+        triangles = [f if f is None or q is None else contracted(f, q, 0).T for f, q in pairs]
+        return project_on(self.core, triangles), bases
 
     @cached_property
     def core_shares(self) -> Array:
@@ -79,7 +98,15 @@ class TuckerFit(MultiwayFit):
 
     def _rotatable(self, modes: tuple[int, ...] | None) -> tuple[int, ...]:
         reduced = tuple(m for m, factor in enumerate(self.reduced) if factor is not None)
-        return reduced if modes is None else modes
+        asked = reduced if modes is None else modes
+        free = tuple(mode for mode in asked if mode not in self.nonnegative)
+        if free != asked and (modes is not None or not free):
+            held = mention(self.labels.title(mode) for mode in asked if mode not in free)
+            raise ValueError(
+                f"Rotation would make the loadings of a nonnegative mode negative: {held}. Rotate "
+                "only modes without that constraint."
+            )
+        return free
 
     def rotate(self, target: str = "factors", *, modes: Any = None) -> Self:
         """An equivalent fit with simpler structure, by varimax.
@@ -133,7 +160,11 @@ class TuckerFit(MultiwayFit):
         table = Table(
             "Share of the sum of squares", ["component", *map(self.labels.title, modes)], rows
         )
-        return Report("Tucker model", super()._report().facts, [table])
+        facts = super()._report().facts
+        if self.nonnegative:
+            parts = [*map(self.labels.title, self.nonnegative), *["core"] * self.nonnegative_core]
+            facts = {**facts, "Non-negative": ", ".join(parts)}
+        return Report("Tucker model", facts, [table])
 
     def _dataset(self) -> tuple[dict[str, Any], dict[str, Any]]:
         variables, coords = super()._dataset()
@@ -162,14 +193,8 @@ class SparseTuckerFit(SparseFit, TuckerFit):
     refitted : bool
     """
 
-    def _orthogonal_form(self) -> tuple[Array, tuple[Array | None, ...]]:
-        bases = tuple(
-            f if f is None or not f.size else orthonormalize(np.ascontiguousarray(f))
-            for f in self.reduced
-        )
-        pairs = zip(self.reduced, bases, strict=True)
-        triangles = [f if f is None or q is None else contracted(f, q, 0).T for f, q in pairs]
-        return project_on(self.core, triangles), bases
+    def _is_oblique(self) -> bool:
+        return True
 
     def _rotatable(self, modes: tuple[int, ...] | None) -> tuple[int, ...]:
         asked = super()._rotatable(modes)

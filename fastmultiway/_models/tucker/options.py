@@ -3,25 +3,42 @@
 import dataclasses
 from typing import Any
 
+import numpy as np
+
 from ..._algebra.ranks import Ranks
 from ..._data.labels import Labels
+from ..._model.options import read_modes
 from ..._model.smooth import read_smooth
 from .model import Tucker
+from .nonnegative import NonnegativeTucker
 from .smooth import SmoothTucker
 
 
-def constrained(ranks: Ranks, labels: Labels, smooth: Any) -> Tucker:
+def constrained(ranks: Ranks, labels: Labels, nonnegative: Any, smooth: Any) -> Tucker:
     """A model of these ranks, in which every mode is reduced."""
-    if splines := read_smooth(smooth, labels):
+    modes, splines = read_modes(nonnegative, labels, "nonnegative"), read_smooth(smooth, labels)
+    if modes and splines:
+        raise ValueError(
+            "A Tucker model cannot be both smooth and nonnegative. Choose one, or use cp, which "
+            "takes both."
+        )
+    if modes:
+        core = isinstance(nonnegative, bool | np.bool_)
+        return NonnegativeTucker(ranks, modes=tuple(sorted(modes)), core=core)
+    if splines:
         return SmoothTucker(ranks, splines=splines)
     return Tucker(ranks)
 
 
-def read_model(ranks: Any, labels: Labels, *, smooth: Any = None) -> Tucker:
+def read_model(
+    ranks: Any, labels: Labels, *, nonnegative: Any = False, smooth: Any = None
+) -> Tucker:
     plain = Tucker.read(ranks, labels)
-    if smooth is None:
+    if smooth is None and nonnegative is False:
         return plain
-    model = dataclasses.replace(constrained(plain.ranks, labels, smooth), unreduced=plain.unreduced)
+    model = dataclasses.replace(
+        constrained(plain.ranks, labels, nonnegative, smooth), unreduced=plain.unreduced
+    )
     for mode in model.smooth():
         most = min(model.largest_ranks(labels.shape)[mode], labels.shape[mode] - 1)
         if model.ranks[mode] > most:

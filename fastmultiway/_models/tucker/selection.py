@@ -26,6 +26,7 @@ def select_ranks(
     scale: Any = None,
     cell_weights: Any = None,
     robust: bool = False,
+    nonnegative: Any = False,
     smooth: Any = None,
     n_starts: int | str = "auto",
     init: Any = "auto",
@@ -51,7 +52,7 @@ def select_ranks(
         "auto" keeps the components above the noise, where that has a floor, after evening out its
         size. Otherwise it takes a small model that explains nearly as much as a rich one.
         ``choice.reason`` says which. "cv" holds out cells in five folds.
-    center, scale, cell_weights, robust, smooth, n_starts, init, tol, max_iter, rng
+    center, scale, cell_weights, robust, nonnegative, smooth, n_starts, init, tol, max_iter, rng
         As for `tucker`. Factors in ``init`` have the largest ranks, and are cut for each model.
     workers, executor, progress
         As for `tucker_stability`.
@@ -70,7 +71,7 @@ def select_ranks(
     """
     effort, runner = read_effort(n_starts, tol, max_iter, rng), Runner(workers, executor, progress)
     values, labels = read_array(x)
-    kind = constrained((1,) * values.ndim, labels, smooth)
+    kind = constrained((1,) * values.ndim, labels, nonnegative, smooth)
     if type(kind) is not Tucker:
         given, most = labels.per_mode(max_ranks, "max_ranks"), kind.largest_ranks(labels.shape)
         given = [_CONSTRAINED_RANK if r is None else whole(r, "Each of max_ranks") for r in given]

@@ -25,6 +25,7 @@ def sparse_tucker(
     scale: Any = None,
     cell_weights: Any = None,
     robust: bool = False,
+    nonnegative: Any = False,
     smooth: Any = None,
     n_starts: int | str = "auto",
     init: Any = "auto",
@@ -60,6 +61,8 @@ def sparse_tucker(
     false_discovery : float, optional
         With "auto": the expected share of a mode's selected rows that are noise. The default
         instead holds the chance of any such row to 5%.
+    nonnegative
+        As for `tucker`. With it, ``penalty="rows"`` needs ``refit``.
     smooth
         As for `tucker`. A smooth mode takes no penalty, and keeps the dense fit's curves.
     center, scale, cell_weights, robust, n_starts, init, max_iter, rng, workers
@@ -82,7 +85,7 @@ def sparse_tucker(
     [30, 15, 5]
     """
     values, labels = read_array(x)
-    model = read_model(ranks, labels, smooth=smooth)
+    model = read_model(ranks, labels, nonnegative=nonnegative, smooth=smooth)
     problem = pose(
         model, values, labels, l1=l1, l2=l2, n_nonzero=n_nonzero,
         penalty=penalty, refit=refit, false_discovery=false_discovery, center=center, scale=scale,
