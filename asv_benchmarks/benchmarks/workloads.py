@@ -59,7 +59,7 @@ def dense(name: str, missing: float = 0.0, **options: Any) -> Job:
 def omics(method: Callable[..., Any], missing: float = 0.0, **options: Any) -> Job:
     """Subjects by variables by visits. Each variable has its own level and units."""
     ranks, random = OMICS_RANKS, np.random.default_rng(1)
-    sim = fm.simulate_tucker((100, 5000, 8), ranks, active=(1.0, 0.05, 1.0), noise_sd=3.0, rng=0)
+    sim = fm.simulate_tucker((100, 5000, 8), ranks, active=(1.0, 0.05, 1.0), noise_sd=1.0, rng=0)
     x = sim.x * random.lognormal(0.0, 0.5, (5000, 1)) + random.normal(5.0, 2.0, (5000, 1))
     x = np.where(random.random((100, 1, 8)) < missing, np.nan, x)
 

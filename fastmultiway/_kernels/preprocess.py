@@ -6,6 +6,8 @@ from .._compiler.arrays import ConstIntegers, ConstVector, Vector, fill, flat, n
 from .._compiler.decorators import kernel, routine
 from .products import view_from
 
+_MANY_SLABS = 8  # With these, it pays to treat a slab as one long line.
+
 
 @routine
 def _observed_sums(values: ConstVector, weights: ConstVector) -> tuple[float, float, float]:
@@ -70,15 +72,15 @@ def mean_squares(
     run = after if uniform else min(after, period)  # Cells in a row that share a weight.
     sums, counts = work[0], work[1]
     position = level = 0
+    by_line = after == 1 or (before >= _MANY_SLABS and (uniform or weighted < mode))
+    lines = zeros(2, size * after if by_line else 0)
     for b in range(before):
-        if after == 1:
-            weight, row = (
-                1.0 if uniform else weights[b * size // period % n_weights],
-                cells[b * size :],
-            )
-            for i in range(size):
-                sums[i] += weight * row[i] * row[i] if row[i] == row[i] else 0.0
-                counts[i] += weight if row[i] == row[i] else 0.0
+        if by_line:
+            weight = 1.0 if uniform else weights[b * size * after // period % n_weights]
+            row, line_sums, line_counts = cells[b * size * after :], lines[0], lines[1]
+            for c in range(size * after):
+                line_sums[c] += weight * row[c] * row[c] if row[c] == row[c] else 0.0
+                line_counts[c] += weight if row[c] == row[c] else 0.0
             continue
         for i in range(size):
             for start in range((b * size + i) * after, (b * size + i + 1) * after, run):
@@ -90,8 +92,29 @@ def mean_squares(
                 if position == period:
                     position, level = 0, level + 1 if level + 1 < n_weights else 0
     for i in range(size):
+        for c in range(i * after, (i + 1) * after if by_line else 0):
+            sums[i], counts[i] = sums[i] + lines[0, c], counts[i] + lines[1, c]
         work[0, i] = work[0, i] / work[1, i] if work[1, i] > 0.0 else 0.0
     return work[0]
+
+
+@routine
+def _scale_slices(cells: Vector, view: tuple[int, int, int], factors: ConstVector) -> None:
+    """``cells[b, i, a] *= factors[i]``."""
+    before, size, after = view
+    if before < _MANY_SLABS:
+        for row in range(before * size):
+            line, factor = cells[row * after :], factors[row % size]
+            for a in range(after):
+                line[a] *= factor
+        return
+    spread = new_vector(size * after)
+    for i in range(size):
+        fill(spread[i * after : (i + 1) * after], factors[i])
+    for b in range(before):
+        slab = cells[b * spread.size :]
+        for c in range(spread.size):
+            slab[c] *= spread[c]
 
 
 @kernel
@@ -129,13 +152,4 @@ def preprocess(
             learned[at] = math.sqrt(inverse[i]) if inverse[i] > floors[at - start] else 0.0
             inverse[i] = 1.0 / learned[at] if learned[at] > 0.0 else 0.0
             at += 1
-        for b in range(before):
-            slab = cells[b * size * after :]
-            if after == 1:
-                for i in range(size):
-                    slab[i] *= inverse[i]
-                continue
-            for i in range(size):
-                row, factor = slab[i * after :], inverse[i]
-                for a in range(after):
-                    row[a] *= factor
+        _scale_slices(cells, (before, size, after), inverse)

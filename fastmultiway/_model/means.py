@@ -5,17 +5,17 @@ cell has none. See "Means" in docs/methods.md.
 """
 
 import dataclasses
-import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from .._algebra.subspaces import Effort
-from .._algebra.tensors import project_on
+from .._algebra.tensors import contracted, expand, project_on, view_from, without
 from .._algebra.workspace import Factors, Solution
 from .._data.checks import Array
-from .._data.observed import Observed
-from .._data.preprocessing import other_modes, weighted_mean
+from .._data.observed import Observed, RowWeights
+from .._data.preprocessing import other_modes, reciprocal, weighted_mean
+from .._kernels.gaps import shift_observed
 from .._kernels.momentum import momentum, next_streak
 from .._kernels.subspaces import ROUNDING
 
@@ -47,15 +47,6 @@ def mean_shift(values: Array, model: Array, weights: Array, rows: Array, mode: i
     return shift * weights.any(mode, keepdims=True)
 
 
-def shifted(data: Observed, shifts: dict[int, Array]) -> Observed:
-    """The data with these added to their means, in preprocessed units."""
-    steps = data.preprocessing
-    pairs = zip(steps.center, steps.means, strict=True)
-    means = tuple(mean + shifts[m] * steps.unit if m in shifts else mean for m, mean in pairs)
-    data = data._replace(preprocessing=dataclasses.replace(steps, means=means))
-    return data.with_values(functools.reduce(np.subtract, shifts.values(), data.values))
-
-
 def _row_weights(data: Observed, mode: int) -> Array:
     given = data.row_weights
     rows = (
@@ -66,6 +57,51 @@ def _row_weights(data: Observed, mode: int) -> Array:
     return rows
 
 
+class _Means:
+    """Shifts of the means, in preprocessed units. Only `shifted` reads the cells again."""
+
+    def __init__(self, data: Observed, modes: Sequence[int]) -> None:
+        self.data, self.weights, shape = data, data.all_weights, data.labels.shape
+        self.mass = {mode: self.weights.sum(mode, keepdims=True) for mode in modes}
+        self.levels = {mode: weighted_mean(data.values, self.weights, (mode,)) for mode in modes}
+        self.biases = {}  # What each cell counts for in its fibre's mean, beyond its row's share.
+        for mode, mass in self.mass.items():
+            rows = RowWeights(mode, _row_weights(data, mode)).spread(len(shape))
+            self.biases[mode] = self.weights * reciprocal(mass) - rows / rows.sum() * (mass > 0.0)
+        self.seen = np.broadcast_to(self.weights > 0.0, shape).flatten()
+        self.cells = np.empty(shape)
+
+    def level(self, mode: int, *shifts: dict[int, Array]) -> Array:
+        """The mean across a mode of the data less these shifts."""
+        level = self.levels[mode]
+        for m, shift in (item for part in shifts for item in part.items()):
+            level = level - (shift if m == mode else weighted_mean(shift, self.weights, (mode,)))
+        return level
+
+    def bias(self, mode: int, solution: Solution) -> Array:
+        """The model's mean over the observed cells, less its mean over all the mode's rows."""
+        factor, shares = solution.factors[mode], self.biases[mode]
+        shares = shares if factor is None else contracted(shares, factor, mode)
+        rest, every = expand(solution.core, without(solution.factors, mode)), range(shares.ndim)
+        bias = np.einsum(rest, every, shares, every, other_modes(mode, shares.ndim))
+        return bias.reshape(self.levels[mode].shape)
+
+    def shifted(self, shifts: dict[int, Array]) -> Observed:
+        """The data with these added to their means. Each call overwrites the last one's cells."""
+        data, steps, done = self.data, self.data.preprocessing, {}
+        source, cells, total = data.values.ravel(), self.cells.reshape(-1), data.total
+        for mode, shift in shifts.items():
+            shift_observed(
+                source, self.seen, view_from(self.cells.shape, mode), shift.ravel(), cells
+            )
+            total += float((self.mass[mode] * shift * (shift - 2.0 * self.level(mode, done))).sum())
+            source, done[mode] = cells, shift
+        pairs = zip(steps.center, steps.means, strict=True)
+        means = tuple(mean + shifts[m] * steps.unit if m in shifts else mean for m, mean in pairs)
+        steps = dataclasses.replace(steps, means=means)
+        return data._replace(values=self.cells, total=total, preprocessing=steps)
+
+
 def fit_means(
     fit: Callable[[Observed, Effort, Solution], Solution],
     data: Observed,
@@ -74,20 +110,19 @@ def fit_means(
     modes: Sequence[int],
 ) -> tuple[Observed, Solution]:
     """Update the means across these modes and the model in turn, from a rough solution."""
-    weights, n_iter, last, streak = data.all_weights, solution.n_iter, np.inf, 0
-    rows = {mode: _row_weights(data, mode) for mode in modes}
-    mass = {mode: weights.sum(mode, keepdims=True) for mode in modes}
+    means, n_iter, last, streak = _Means(data, modes), solution.n_iter, np.inf, 0
+    shifts, mass = {}, means.mass
     moves = dict.fromkeys(modes, np.zeros(()))
     for _ in range(_MAX_ROUNDS):
-        model, gain, agreement, steps = solution.cells(), 0.0, 0.0, {}
+        gain, agreement, steps = 0.0, 0.0, {}
         for mode in modes:
-            rest = functools.reduce(np.subtract, steps.values(), data.values)
-            steps[mode] = mean_shift(rest, model, weights, rows[mode], mode)
+            steps[mode] = means.level(mode, shifts, steps) - means.bias(mode, solution)
             gain += float((mass[mode] * np.square(steps[mode])).sum())
             agreement += float((mass[mode] * steps[mode] * moves[mode]).sum())
         streak = next_streak(streak, gain > _SLOW * last and agreement > 0.0)
         moves = {mode: steps[mode] + momentum(streak) * moves[mode] for mode in modes}
-        data, last = shifted(data, moves), gain
+        shifts = {mode: shifts.get(mode, 0.0) + moves[mode] for mode in modes}
+        data, last = means.shifted(shifts), gain
         floor = effort.tol * solution.sse + ROUNDING * data.total
         tol = (
             effort.tol

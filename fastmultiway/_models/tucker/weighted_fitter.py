@@ -1,6 +1,7 @@
 """Driving the kernels for gaps and cell weights from one start."""
 
 import functools
+import math
 from typing import cast
 
 import numpy as np
@@ -11,10 +12,10 @@ from ..._algebra.tensors import project_on, row_squares
 from ..._algebra.workspace import Factors, Solution
 from ..._data.checks import Array
 from ..._data.observed import Observed
-from ..._data.preprocessing import other_modes
 from ..._kernels.rows import solve_rows
 from ..._model.scores import GapRule
-from .kernels.weighted import Weights, advance_weighted, finish_weighted, row_problems
+from .kernels.curvature import NO_INNER, Weights, weigh_fibres
+from .kernels.weighted import advance_weighted, finish_weighted, row_problems
 
 # A loading of an orthonormal factor has a variance of about 1/I. Three times that precision, on the
 # share of a row that is missing, stops whole missing fibres from diverging.
@@ -32,20 +33,29 @@ def _live_sizes(data: Observed) -> list[int]:
     return [size - absent for size, absent in zip(data.values.shape, unobserved, strict=True)]
 
 
-def _describe_weights(data: Observed, ranks: Ranks) -> Weights:
+def _fibres(shape: tuple[int, ...], ranks: Ranks) -> tuple[int, Array]:
+    """The inner mode and room for its Gram matrices, which must at least halve the weights."""
+    fitting = [m for m, rank in enumerate(ranks) if 0 < rank * (rank + 1) <= shape[m]]
+    if not fitting:
+        return NO_INNER, np.empty((0, 0))
+    inner = min(fitting, key=ranks.__getitem__)
+    return inner, np.empty((math.comb(ranks[inner] + 1, 2), math.prod(shape) // shape[inner]))
+
+
+def _describe_weights(data: Observed, ranks: Ranks, only_gaps: bool) -> Weights:
     weights, live = cast(Array, data.weights), _live_sizes(data)
-    seen, priors = weights > 0.0, []
+    seen, priors = weights if only_gaps else np.sign(weights), []
     for mode in range(weights.ndim):
-        counts = np.count_nonzero(seen, other_modes(mode, weights.ndim))
-        full = np.prod([n for m, n in enumerate(live) if m != mode and weights.shape[m] > 1])
+        counts = np.einsum(seen, range(weights.ndim), [mode])
+        full = math.prod(n for m, n in enumerate(live) if m != mode and weights.shape[m] > 1)
         priors.append(row_prior(live[mode]) * (1.0 - counts / full))
     sizes = [rank or size for rank, size in zip(ranks, live, strict=True)]
     freedom = degrees_of_freedom(data, functools.partial(count_parameters, sizes))
     # The rows of an unreduced mode lie in the core, which must then carry their prior.
-    missing = 1.0 - data.n_observed / np.prod(live)
+    missing = 1.0 - data.n_observed / math.prod(live)
     core_prior = 0.0 if all(ranks) else missing * np.prod(sizes) * weights.mean() / data.total
     return Weights(
-        weights.reshape(-1), np.array(weights.shape),
+        weights.reshape(-1), np.array(weights.shape), *_fibres(weights.shape, ranks),
         np.concatenate(priors), float(core_prior), float(max(freedom, 1.0)),
     )  # fmt: skip
 
@@ -58,7 +68,7 @@ class WeightedFitter(SubspaceFitter):
         only_gaps = np.array_equal(weights, weights > 0.0)
         weighted = data if only_gaps else data._replace(values=data.values * weights)
         super().__init__(weighted, ranks, parallel)
-        self.data, self.weights = data, _describe_weights(data, ranks)
+        self.data, self.weights = data, _describe_weights(data, ranks, only_gaps)
         self.core = np.zeros(self.plan.core_shape)
         self.plan = self.plan._replace(sweep_cost=self.plan.sweep_cost * (max(ranks) + 4))
 
@@ -98,6 +108,7 @@ class WeightedFitter(SubspaceFitter):
     def gap_rules(self, solution: Solution) -> tuple[GapRule | None, ...]:
         """How each mode's rows were solved. The solution must have these ranks."""
         self.set_factors(np.concatenate([f.ravel() for f in solution.factors if f is not None]))
+        weigh_fibres(self.x, self.work, self.weights)
         core, variance = solution.core.flatten(), solution.sse / self.weights.freedom
         rules: list[GapRule | None] = [None] * len(self.ranks)
         for mode, factor in enumerate(solution.factors):
