@@ -3,6 +3,7 @@
 import numpy as np
 
 from .._data.checks import Array
+from .._kernels.columns import signed_columns, to_unit_length
 
 
 def best_matching(scores: Array) -> Array:
@@ -10,9 +11,12 @@ def best_matching(scores: Array) -> Array:
 
     There must be no fewer columns than rows.
     """
+    sizes = np.abs(scores)
+    if sizes.size and len(set((favourites := sizes.argmax(1)).tolist())) == len(sizes):
+        return favourites
     from scipy.optimize import linear_sum_assignment  # Slow to import, and most fits need none.
 
-    return linear_sum_assignment(np.abs(scores), maximize=True)[1]
+    return linear_sum_assignment(sizes, maximize=True)[1]
 
 
 def align(loadings: Array, reference: Array) -> Array:
@@ -20,8 +24,6 @@ def align(loadings: Array, reference: Array) -> Array:
 
     ``reference`` has at most R columns. A column of zeros stays zero.
     """
-    lengths = np.sqrt(np.einsum("ir,ir->r", loadings, loadings))
-    units = loadings / np.where(lengths > 0.0, lengths, 1.0)
-    scores = reference.T @ units
-    match = best_matching(scores)
-    return units.take(match, 1) * np.where(scores[np.arange(len(match)), match] < 0.0, -1.0, 1.0)
+    units = to_unit_length(np.ascontiguousarray(loadings, np.float64))[0]
+    scores = np.dot(reference.T, units)
+    return signed_columns(units, scores, best_matching(scores))

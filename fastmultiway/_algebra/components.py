@@ -1,22 +1,24 @@
 """Models that are a sum of rank-one components: their unit columns, and how two of them match."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
 
 from .._data.checks import Array
+from .._kernels.columns import to_unit_length
 from .alignment import best_matching
-from .tensors import contracted
 
 MAX_COMPONENTS = 256  # Each row with gaps solves a system of this size, in every sweep.
 
 
 def unit_columns(factors: Sequence[Array]) -> tuple[Array, list[Array]]:
     """The components' weights, and factors whose columns have length 1, or 0 if they vanished."""
-    lengths = np.sqrt([np.einsum("ir,ir->r", factor, factor) for factor in factors])
-    weights = lengths.prod(0)
-    lengths[:, weights == 0.0] = np.inf
-    return weights, [factor / length for factor, length in zip(factors, lengths, strict=True)]
+    units, lengths = zip(
+        *(to_unit_length(np.ascontiguousarray(f, np.float64)) for f in factors), strict=True
+    )
+    weights = functools.reduce(np.multiply, lengths)
+    return weights, list(units) if weights.all() else [unit * (weights > 0.0) for unit in units]
 
 
 def match_components(first: Sequence[Array], second: Sequence[Array]) -> tuple[Array, Array]:
@@ -28,6 +30,6 @@ def match_components(first: Sequence[Array], second: Sequence[Array]) -> tuple[A
     rank, others = first[0].shape[1], second[0].shape[1]
     cosines = np.zeros((len(first), rank, max(rank, others)))
     for mode, (ours, theirs) in enumerate(zip(first, second, strict=True)):
-        cosines[mode, :, :others] = contracted(theirs, ours, 0)
-    partners = best_matching(np.abs(cosines.prod(0)))
-    return partners, np.clip(cosines[:, np.arange(rank), partners], -1.0, 1.0)
+        cosines[mode, :, :others] = np.dot(ours.T, theirs)
+    partners = best_matching(cosines.prod(0))
+    return partners, np.minimum(np.maximum(cosines[:, np.arange(rank), partners], -1.0), 1.0)

@@ -12,6 +12,7 @@ from ..._algebra.tensors import contracted, row_squares, rows_along, without
 from ..._algebra.workspace import Fitter, Solution
 from ..._data.checks import NOTHING, Array
 from ..._data.observed import Observed
+from ..._kernels.columns import largest_cosine
 from ..._kernels.coordinate_descent import HOLD_ZEROS
 from ..._kernels.linalg import column_signs, pseudo_inverse
 from ..._kernels.selection import CONCAVITIES, RULE
@@ -183,13 +184,8 @@ class SparseFitter(Fitter):
 
     def _largest_cosines(self) -> Array:
         """For each oblique factor, that between two of its columns."""
-        found, loadings = [], self.split(self.model.loadings)
-        for mode in self.oblique:
-            gram = np.abs((a := cast(Array, loadings[mode])).T @ a)
-            lengths = np.sqrt(gram.diagonal()) + 1e-150
-            np.fill_diagonal(gram, 0.0)
-            found.append((gram / lengths / lengths[:, None]).max())
-        return np.array(found)
+        loadings = self.split(self.model.loadings)
+        return np.array([largest_cosine(cast(Array, loadings[mode])) for mode in self.oblique])
 
     def _refit(self, effort: Effort) -> bool | None:
         """Least squares with the zeros held. Return whether it converged.
