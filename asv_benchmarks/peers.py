@@ -28,9 +28,8 @@ class Rival(NamedTuple):
 
 
 def _tensorly(x: np.ndarray, ranks: Any, start: str, **options: Any) -> Any:
-    return tucker(
-        x, list(ranks), init=start, tol=TOL, n_iter_max=MAX_ITER, random_state=0, **options
-    )
+    options = {"tol": TOL, "n_iter_max": MAX_ITER, "random_state": 0} | options
+    return tucker(x, list(ranks), init=start, **options)
 
 
 def _sse(x: np.ndarray, model: Any) -> float:
@@ -70,8 +69,9 @@ def _omics_fit(x: np.ndarray) -> Any:
     cells = _preprocessed(x)
     if not np.isnan(x[:, 0]).any():
         return _tensorly(cells, OMICS_RANKS, "random")
-    seen = ~np.isnan(cells)
-    return _tensorly(np.where(seen, cells, 0.0), OMICS_RANKS, "random", mask=seen.astype(float))
+    # With visits missing it can take a minute to converge, so it stops at its own default limit.
+    options = {"mask": 1.0 - np.isnan(cells), "n_iter_max": 100}
+    return _tensorly(np.nan_to_num(cells), OMICS_RANKS, "random", **options)
 
 
 def omics(job: Job) -> dict[str, Rival]:
