@@ -5,13 +5,14 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 import fastmultiway as fm
 from fastmultiway._algebra.tensors import contracted
 from fastmultiway._data import checks, observed, pending
 from fastmultiway._data.labels import Labels
 from fastmultiway._data.observed import NO_WEIGHT, RowWeights, Source
+from fastmultiway._model import row_test
 
 STEPS = [
     ((0,), (1,)), ((1,), ()), ((), (2,)), ((2,), (0, 1)), ((0, 2), (1,)), ((1,), (1,)),
@@ -73,6 +74,29 @@ def test_dense_fits_agree(both, model, ranks, layout):
     copied, found = both(lambda: model(x, ranks, center=0, scale=1, n_starts=1))
     assert_allclose(found.sse, copied.sse, rtol=1e-8)
     assert_allclose(found.reconstruct(), copied.reconstruct(), atol=1e-4)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("l1", ["auto", 1.0])
+@pytest.mark.parametrize("model", [fm.sparse_tucker, fm.sparse_cp])
+def test_sparse_fits_agree(both, monkeypatch, model, l1, layout):
+    monkeypatch.setattr(row_test, "_POOLED_ROWS", 20)
+    x = LAYOUTS[layout](study((12, 30, 5)))
+    copied, found = both(lambda: model(x, 2, l1={1: l1}, center=0, scale=1, n_starts=1))
+    assert_array_equal(found.factors[1] != 0.0, copied.factors[1] != 0.0)
+    assert_allclose(found.sse, copied.sse, rtol=1e-7)
+    if l1 == "auto":
+        assert_allclose(found.p_values(1), copied.p_values(1), atol=1e-6)
+
+
+@pytest.mark.parametrize("scheme", ["bootstrap", "residual"])
+@pytest.mark.parametrize("l1", ["auto", 1.0])
+@pytest.mark.parametrize("model", [fm.tucker_stability, fm.cp_stability])
+def test_resamples_agree(both, model, l1, scheme):
+    x = np.asfortranarray(study(), np.float32) if l1 == "auto" else study()
+    options = {"center": 0, "scale": 1, "n_starts": 1, "n_resamples": 3, "rng": 0, "workers": 1}
+    copied, found = both(lambda: model(x, 2, l1={1: l1}, resampling=scheme, **options))
+    assert_allclose(found.loadings[1], copied.loadings[1], atol=1e-3)
 
 
 def test_constant_slices_stay_zero(both):

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,11 +11,11 @@ import numpy as np
 from .._data.arrays import sum_of_squares
 from .._data.checks import Array
 from .._data.observed import Observed, take_rows
-from .._data.pending import Cells, as_double
+from .._data.pending import Cells, Where, as_double
 from .._kernels.projection import MODE, NO_ANCHOR, Workspace
 from .._kernels.subspaces import finish
 from .ranks import Ranks
-from .tensors import cut_rows, expand, residual_blocks, tensor_of
+from .tensors import cut_rows, expand, expand_slab, residual_blocks, tensor_of
 
 Factors = Sequence[Array | None]  # None leaves a mode unreduced.
 
@@ -41,6 +42,22 @@ class Solution(NamedTuple):
         return self._replace(
             factors=cut_rows(self.factors, rows), core=take_rows(self.core, unreduced)
         )
+
+
+@dataclass(frozen=True)
+class Residuals:
+    """Complete cells less a model of them, worked out only for the slab that is asked for."""
+
+    cells: Cells
+    solution: Solution
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.cells.shape
+
+    def __getitem__(self, where: Where) -> Array:
+        model = expand_slab(self.solution.core, self.solution.factors, where)
+        return np.subtract(self.cells[where], model, out=model)
 
 
 class Plan(NamedTuple):

@@ -24,12 +24,18 @@ _ROUNDING = 1e-29  # Of the sum of squares: what centring leaves of a constant.
 NO_WEIGHT = 1e-14
 
 
-def take_rows(values: Array, rows: Sequence[Array | None]) -> Array:
+def _take(values: Cells, rows: Array, mode: int) -> Array:
+    if isinstance(values, Pending) or values.flags.c_contiguous or not values.flags.f_contiguous:
+        return values.take(rows, mode)
+    return values.T.take(rows, values.ndim - 1 - mode).T  # NumPy would copy it all to C order.
+
+
+def take_rows(values: Cells, rows: Sequence[Array | None]) -> Array:
     """The block of these rows of each mode. None, or a mode of size 1, keeps them all."""
     for mode, chosen in enumerate(rows):
         if chosen is not None and values.shape[mode] > 1:
-            values = values.take(chosen, mode)
-    return values
+            values = _take(values, chosen, mode)
+    return plain(values)
 
 
 class RowWeights(NamedTuple):
@@ -112,7 +118,7 @@ class Observed(_Fields):
             chosen is None or size == 1 for chosen, size in zip(rows, self.cells.shape, strict=True)
         ):
             return self
-        values, steps = take_rows(self.values, rows), self.preprocessing
+        values, steps = as_double(take_rows(self.cells, rows)), self.preprocessing
         means, scales = (
             tuple(take_rows(a, rows) for a in part) for part in (steps.means, steps.scales)
         )
@@ -261,6 +267,8 @@ class Source(NamedTuple):
         early = [chosen if free else None for chosen, free in zip(rows, alone, strict=True)]
         late = [None if free else chosen for chosen, free in zip(rows, alone, strict=True)]
         values, weights, given = take_rows(self.values, early), self.weights, self.row_weights
+        if values is not self.values:
+            values = np.ascontiguousarray(values, np.float64)
         part = Source(
             values, Labels(values.shape), self.center, self.scale,
             None if weights is None else take_rows(weights, early), given and given.take(early),

@@ -79,6 +79,10 @@ class Pending:
                 view *= factors[:, None]
         return cells
 
+    def take(self, rows: Array, mode: int) -> Array:
+        """These rows of a mode, preprocessed."""
+        return self[(*[slice(None)] * mode, rows)]  # type: ignore[arg-type]
+
     @cached_property
     def _copy(self) -> Array:
         within_limit(self.shape, "A preprocessed copy of x", NO_COPY)
@@ -124,9 +128,9 @@ def part_of(values: Array, where: Where) -> Array:
     return values[tuple(rows if size > 1 else slice(None) for rows, size in pairs)]
 
 
-def slabs(shape: Sequence[int], mode: int) -> Iterator[Where]:
-    """Cut a tensor along a mode, into parts that are small beside it."""
+def slabs(shape: Sequence[int], mode: int, thickness: int = 1) -> Iterator[Where]:
+    """Cut a tensor along a mode, into parts that are small beside it, or so many times thicker."""
     size = shape[mode]
-    step = max(1, _SLAB_CELLS * size // math.prod(shape), min(_SLAB_ROWS, size // 128))
+    step = max(1, thickness * _SLAB_CELLS * size // math.prod(shape), min(_SLAB_ROWS, size // 128))
     for start in range(0, size, step):
         yield (*[slice(None)] * mode, slice(start, start + step))

@@ -18,7 +18,6 @@ from .._compiler.arrays import (
     copy,
     flat,
     matrix_at,
-    new_integers,
     new_matrix,
     new_vector,
     transpose,
@@ -28,7 +27,6 @@ from .._compiler.decorators import kernel, routine
 from .linalg import add_scaled, dot, scale, whiten
 from .matmul import cross, matmul
 
-_POOLED_ROWS = 256  # Enough to fix the shape of the noise to 1%.
 _MEMBER_WEIGHT = 0.1  # A row that made the scores has too small a residual, so it counts less.
 _LEAST_RESIDUAL = 0.05  # The share of a sample's noise that its residual is taken to keep.
 _RIDGE = 1e-9  # Keeps the scores defined where one row alone made a component.
@@ -44,20 +42,8 @@ class Contrast(NamedTuple):
 
 
 @routine
-def _columns_of(z: ConstMatrix, n_rows: int, rows: ConstIntegers) -> Matrix:
-    """The slices of some rows, in the same layout."""
-    lines = matrix_at(z, 0, z.size // n_rows, n_rows)
-    part = new_matrix(len(lines), rows.size)
-    for k in range(len(lines)):
-        for j in range(rows.size):
-            part[k, j] = lines[k, rows[j]]
-    return matrix_at(part, 0, len(z), part.size // len(z))
-
-
-@routine
-def _scores(slices: ConstMatrix, terms: Matrix, centred: ConstVector) -> Matrix:
-    """Orthonormalise ``Σ_j Z_j c_jᵀ``, and rescale the terms c, of shape (Q·n, R), to match."""
-    total = matmul(slices, terms)
+def _scores(total: Matrix, terms: Matrix, centred: ConstVector) -> Matrix:
+    """Orthonormalise ``total = Σ_j Z_j c_j``, and rescale the terms c, (n·Q, R), to match."""
     direction = matrix_at(centred, 0, centred.size, 1)
     add_scaled(flat(total), -1.0, flat(matmul(direction, cross(direction, total))))
     change = whiten(cross(total, total))[0]
@@ -70,25 +56,17 @@ def _scores(slices: ConstMatrix, terms: Matrix, centred: ConstVector) -> Matrix:
 
 
 @routine
-def _sample_covariances(
-    z: ConstMatrix, n_rows: int, members: ConstIntegers, scores: ConstMatrix
-) -> Matrix:
+def _sample_covariances(z: ConstMatrix, is_member: ConstVector, scores: ConstMatrix) -> Matrix:
     """Each sample's Q × Q residual covariance, pooled over rows of equal size; shape (I, Q²)."""
-    count, width = min(n_rows, _POOLED_ROWS), z.shape[1] // n_rows
-    pooled, weights = new_integers(count), zeros(2, n_rows)
-    for j in members:
-        weights[0, j] = 1.0
-    for k in range(count):
-        pooled[k] = k * n_rows // count
-    residuals = _columns_of(z, n_rows, pooled)
+    count, width, residuals = is_member.size, z.shape[1] // is_member.size, copy(z)
     add_scaled(flat(residuals), -1.0, flat(matmul(scores, cross(scores, residuals))))
-    lines, sizes = matrix_at(residuals, 0, len(z) * width, count), weights[1, :count]
+    lines, sizes = matrix_at(residuals, 0, len(z) * width, count), flat(zeros(1, count))
     for at in range(len(lines)):
         line = lines[at]
         for k in range(count):
             sizes[k] += line[k] * line[k]
     for k in range(count):
-        weight = _MEMBER_WEIGHT if weights[0, pooled[k]] else 1.0
+        weight = _MEMBER_WEIGHT if is_member[k] else 1.0
         sizes[k] = weight / sizes[k] if sizes[k] > 0.0 else 0.0
     covariances = new_matrix(len(z), width * width)
     for i in range(len(z)):
@@ -131,24 +109,24 @@ def _sandwich(scores: ConstMatrix, covariances: ConstMatrix, width: int) -> Matr
 @kernel
 def calibrate(
     z: ConstMatrix,
-    n_rows: int,
-    members: ConstIntegers,
+    is_member: ConstVector,
+    total: Matrix,
     terms: Matrix,
     core: ConstMatrix,
     centred: ConstVector,
 ) -> tuple[Matrix, Matrix, Matrix, float]:
     """The fields of a `Contrast`, and how many of the Q components its residual amounts to.
 
-    The ``members`` made a model whose core, of shape (S, R·Q), has a line for each component of
-    the tested mode. ``terms`` has their loadings times that core, and is rescaled in place.
+    The members made a model whose core, of shape (S, R·Q), has a line for each component of the
+    tested mode. ``terms`` has their loadings times that core, and is rescaled in place. ``total``
+    is as for `_scores`. ``z`` holds only the rows that are pooled for the shape of the noise.
     """
-    width = z.shape[1] // n_rows
-    scores = _scores(_columns_of(z, n_rows, members), terms, centred)
-    covariances, shape = _sample_covariances(z, n_rows, members, scores), zeros(width, width)
+    width, scores = z.shape[1] // is_member.size, _scores(total, terms, centred)
+    covariances, shape = _sample_covariances(z, is_member, scores), zeros(width, width)
     for i in range(len(z)):
         add_scaled(flat(shape), 1.0, covariances[i])
     # An estimate from few cells leans toward equal, independent noise.
-    steady, lean = copy(shape), width / (width + len(z) * min(n_rows, _POOLED_ROWS))
+    steady, lean = copy(shape), width / (width + len(z) * is_member.size)
     for q in range(width):
         steady[q, q] += lean * _trace(shape) / width
     root = whiten(steady)[0]
@@ -208,14 +186,12 @@ def row_statistics(
     _cross_products(y[rank:], n_rows, -1.0, squares)
     cells = matrix_at(y, 0, rank * width, n_rows)
     own_y, own_squares = new_matrix(rank, width), new_matrix(width, width)
-    term = new_matrix(width, rank)
     for k in range(members.size):
         for c in range(rank * width):
             flat(own_y)[c] = cells[c, members[k]]
         for c in range(width * width):
             flat(own_squares)[c] = squares[c, members[k]]
-        for q in range(width):
-            assign(term[q], terms[q * members.size + k])
+        term = matrix_at(terms, k * width * rank, width, rank)
         fair = flat(_without_own_term(own_y, own_squares, term))
         for c in range(rank * width):
             cells[c, members[k]] = fair[c]

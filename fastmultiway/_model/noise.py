@@ -2,18 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from .._algebra.workspace import Residuals
 from .._data.checks import Array
 from .._data.observed import take_rows
+from .._data.pending import Where, slabs
 from .._data.preprocessing import Preprocessing, reciprocal
 from .._data.storage import Record
 from .._kernels.noise import clipped_squares, moderate, pool_variances
+from .._runtime.tasks import share
 
 _ROUNDS = 3  # Each takes a wild cell's pull on a variance down by a factor of cells / 9.
 _LEAST_SCALE = 0.5  # Of the typical sample's. A sample that fits exactly must not take over.
+_THICKNESS = 4  # Of the slabs of rows, whose many passes still stay in the cache.
 _ORDINARY = 1.2  # A sample with a scale up to this keeps its full weight.
 BISQUARE = 4.685  # In SDs. Tukey's weights are then 95% efficient under normal noise.
 
@@ -33,6 +38,10 @@ class Roles(NamedTuple):
         """A view with the samples first and the variables last."""
         return np.moveaxis(cells, self, (0, -1))
 
+    def slabs(self, shape: Sequence[int]) -> list[Where]:
+        """Runs of variables, to be worked through one by one or side by side."""
+        return list(slabs(shape, self.variables, _THICKNESS))
+
     def lines(self, cells: Array) -> Array:
         """A copy, as the noise kernels take it."""
         return np.array(self.arranged(cells), np.float64, order="C").reshape(
@@ -46,13 +55,15 @@ def moderated(variances: Array, freedom: float) -> Array:
     return variances
 
 
-def _ratios(lines: Array, samples: Array, rows: Array) -> tuple[Array, Array]:
-    """For samples and for rows: the clipped mean square over these variances, and the count."""
+def _sums(lines: Array, samples: Array, rows: Array) -> tuple[Array, Array]:
+    """For samples and for rows: the sum of clipped squares over these variances, and the count."""
     sums = np.empty((2, len(samples))), np.empty((2, len(rows)))
     clipped_squares(lines, reciprocal(samples), reciprocal(rows), *sums)
-    for part in sums:
-        part[0] *= reciprocal(part[1])
     return sums
+
+
+def _mean(sums: Array) -> Array:
+    return sums[0] * reciprocal(sums[1])  # type: ignore[no-any-return]
 
 
 def clipped_variances(lines: Array, n_rows: int, samples: Array) -> Array:
@@ -60,8 +71,25 @@ def clipped_variances(lines: Array, n_rows: int, samples: Array) -> Array:
     largest = max(np.fmax.reduce(lines, None), -np.fmin.reduce(lines, None))
     rows = np.full(n_rows, largest**2 / samples.min() if largest > 0.0 else 0.0)
     for _ in range(_ROUNDS + 1):  # The first clips nothing.
-        rows *= _ratios(lines, samples, rows)[1][0]
+        rows *= _mean(_sums(lines, samples, rows)[1])
     return rows
+
+
+class _Slab:
+    """Some rows' residuals, with their variances so far."""
+
+    def __init__(self, residuals: Array, roles: Roles) -> None:
+        self.lines, ones = roles.lines(residuals), np.ones(residuals.shape[roles.samples])
+        self.rows = clipped_variances(self.lines, residuals.shape[roles.variables], ones)
+
+    def sample_sums(self, samples: Array) -> Array:
+        return _sums(self.lines, samples, self.rows)[0]
+
+    def update(self, samples: Array) -> Array:
+        """Estimate the rows' variances again. Returns how many cells each has."""
+        sums = _sums(self.lines, samples, self.rows)[1]
+        self.rows *= _mean(sums)
+        return sums[1]  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,17 +102,21 @@ class NoiseScales(Record):
     rows: Array
 
     @classmethod
-    def estimate(cls, residuals: Array, roles: Roles, floor: float = 0.0) -> "NoiseScales":
+    def estimate(
+        cls, residuals: Array | Residuals, roles: Roles, floor: float = 0.0, parallel: bool = False
+    ) -> "NoiseScales":
         """From residuals with NaN in the gaps. No row's scale is below ``floor``."""
-        lines, samples = roles.lines(residuals), np.ones(residuals.shape[roles.samples])
-        rows = clipped_variances(lines, residuals.shape[roles.variables], samples)
+        parts = share(
+            lambda at: _Slab(residuals[at], roles), roles.slabs(residuals.shape), parallel
+        )
+        samples = np.ones(residuals.shape[roles.samples])
         for _ in range(_ROUNDS):
-            ratios, counts = _ratios(lines, samples, rows)[0]
-            samples = moderated(samples * ratios, max(counts.mean(), 1.0))
+            sums = np.sum(share(partial(_Slab.sample_sums, samples=samples), parts, parallel), 0)
+            samples = moderated(samples * _mean(sums), max(sums[1].mean(), 1.0))
             typical = np.median(samples[samples > 0.0]) if samples.any() else 1.0
             samples = np.maximum(samples / typical, _LEAST_SCALE**2)
-            ratios, counts = _ratios(lines, samples, rows)[1]
-            rows = rows * ratios
+            counts = np.concatenate(share(partial(_Slab.update, samples=samples), parts, parallel))
+        rows = np.concatenate([part.rows for part in parts])
         rows = np.sqrt(moderated(rows, max(counts.mean(), 1.0)))
         return cls(*roles, np.sqrt(samples), np.maximum(rows, floor))
 

@@ -4,27 +4,35 @@ See "Which rows are more than noise" in docs/methods.md.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, cast
 
 import numpy as np
 
 from .._algebra.ranks import Ranks, make_feasible
 from .._algebra.subspaces import SubspaceFitter
-from .._algebra.tensors import project_on, rows_along
+from .._algebra.tensors import project_on, row_squares, rows_along
 from .._data.checks import NOTHING, Array
+from .._data.labels import Labels
 from .._data.observed import Observed, RowWeights
+from .._data.pending import Cells, Where, is_large, plain, times_rows
 from .._data.preprocessing import reciprocal
 from .._data.storage import Record
 from .._kernels.noise import clip_cells, moderate, pool_variances, rescale_cells
 from .._kernels.preprocess import center_across
 from .._kernels.row_test import Contrast, calibrate, row_statistics
+from .._runtime.tasks import share
 from .noise import Roles, clipped_variances
 
 _WILD = 2.0  # A sample with this many times the typical noise is rescaled before cells are clipped.
 # Other samples' scales count by J / (J + this), since with few rows each row helps to set them.
 _FEW_ROWS = 20
 _SWEEPS, _ENOUGH = 30, 10.0  # The scores' fit stops at this many sweeps, or noise variances gained.
+_POOLED_ROWS = 256  # Enough to fix the shape of the noise to 1%.
+_FEW_MEMBERS = 0.125  # Up to this share of large data, members are copied out to be fitted.
+_P_VALUES = 4096  # A thread's unit of work.
 _NO_MEMBERS = np.empty(0, np.int64)
 
 
@@ -42,6 +50,7 @@ class StandardRows(NamedTuple):
 
     cells: Array
     variances: Array  # What each row was divided by, squared.
+    squares: Array  # Each row's sum of squares now.
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,13 +75,25 @@ class Standardizer(Record):
             view, means = (1, *lines.shape), np.empty(lines.shape[1])
             center_across(lines.reshape(-1), view, scales**-2.0, means)
 
-    def apply(self, cells: Array) -> StandardRows:
+    def apply(self, cells: Cells, parallel: bool = False) -> StandardRows:
         """``cells`` have NaN in the gaps."""
-        cells = condensed(cells, self.bases)
-        roles, wild = (
-            Roles(self.sample_mode, self.mode),
-            np.where(self.scales > _WILD, self.scales, 1.0),
-        )
+        cells = condensed(plain(cells), self.bases) if self.bases else cells
+        roles = Roles(self.sample_mode, self.mode)
+        if len(parts := roles.slabs(cells.shape)) == 1:
+            return self._standardize(plain(cells))
+        shape = roles.arranged(np.broadcast_to(0.0, cells.shape)).shape
+        whole = StandardRows(np.empty(shape), np.empty(shape[-1]), np.empty(shape[-1]))
+
+        def fill(where: Where) -> None:
+            for target, part in zip(whole, self._standardize(cells[where]), strict=True):
+                target[..., where[-1]] = part
+
+        share(fill, parts, parallel)
+        return whole
+
+    def _standardize(self, cells: Array) -> StandardRows:
+        roles = Roles(self.sample_mode, self.mode)
+        wild = np.where(self.scales > _WILD, self.scales, 1.0)
         lines, divisors = roles.lines(cells), self.divisors
         self._center(lines, wild)
         variances = clipped_variances(lines, cells.shape[self.mode], np.square(wild))
@@ -80,7 +101,37 @@ class Standardizer(Record):
         clip_cells(lines, wild, np.sqrt(variances))
         self._center(lines, divisors)
         rescale_cells(lines, 1.0 / divisors, reciprocal(np.sqrt(variances)))
-        return StandardRows(lines.reshape(roles.arranged(cells).shape), variances)
+        standard = lines.reshape(roles.arranged(cells).shape)
+        return StandardRows(standard, variances, row_squares(standard, standard.ndim - 1))
+
+
+class _Slices(NamedTuple):
+    """Standardised cells, and what turns some of their rows into the z that the kernels take."""
+
+    cells: Array
+    bases: Sequence[Array]
+    roots: Array  # Of the samples' weights, if they have any.
+
+    def of(self, rows: Array) -> Array:
+        z = project_on(rows, [None, *self.bases, None]).reshape(len(rows), -1)
+        return z * self.roots[:, None] if self.roots.size else np.ascontiguousarray(z)
+
+    def statistics(
+        self, contrast: Contrast, members: Array, terms: Array, parallel: bool
+    ) -> tuple[Array, Array]:
+        """`row_statistics`, a slab at a time. The members rise, and their terms are (n, Q, R)."""
+
+        def in_slab(where: Where) -> tuple[Array, Array]:
+            part, start = self.cells[where], where[-1].start
+            own = slice(*np.searchsorted(members, [start, start + part.shape[-1]]))
+            given = terms[own].reshape(-1, terms.shape[-1])
+            return row_statistics(
+                self.of(part), part.shape[-1], contrast, members[own] - start, given
+            )
+
+        parts = share(in_slab, Roles(0, self.cells.ndim - 1).slabs(self.cells.shape), parallel)
+        statistics, sizes = map(np.concatenate, zip(*parts, strict=True))
+        return statistics, sizes
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,13 +148,17 @@ class RowTest(Record):
     share: float  # and the share of their spread that is real.
     inflation: float = 1.0  # Of the statistic's variance, by a resample's weights.
 
-    def _p_values(self, statistics: Array, sizes: Array, variances: Array) -> Array:
+    def _p_values(
+        self, statistics: Array, sizes: Array, variances: Array, parallel: bool = False
+    ) -> Array:
         from scipy.special import fdtrc
 
         noise, count = sizes * variances, max(1, np.count_nonzero(self.directions.any(1)))
         moderate(noise, self.freedom, self.center, self.share)
         ratios = statistics * variances * reciprocal(noise) * (self.inflation / count)
-        return fdtrc(count, self.freedom / self.share, ratios)
+        tail = partial(fdtrc, count, self.freedom / self.share)
+        parts = [ratios[at : at + _P_VALUES] for at in range(0, len(ratios), _P_VALUES)]
+        return np.concatenate(share(tail, parts, parallel))
 
     def p_values(self, cells: Array) -> Array:
         """Of new rows, with NaN in their gaps."""
@@ -111,9 +166,18 @@ class RowTest(Record):
             self.standardizer.apply(cells),
             Contrast(self.scores, self.directions, self.mixing),
         )
-        z = project_on(rows.cells, [None, *self.bases, None]).reshape(len(self.scores), -1)
-        found = row_statistics(z, len(rows.variances), contrast, _NO_MEMBERS, self.mixing[:0])
+        slices = _Slices(rows.cells, self.bases, NOTHING)
+        found = slices.statistics(contrast, _NO_MEMBERS, np.empty((0, 1, 1)), False)
         return self._p_values(*found, rows.variances)
+
+
+class _MemberModel(NamedTuple):
+    """A Tucker model of the members, without its factor for the samples."""
+
+    bases: list[Array]
+    loadings: Array
+    core: Array
+    total: Array  # The cells, contracted with all of these: scores that are not yet orthonormal.
 
 
 class Tester(NamedTuple):
@@ -124,7 +188,7 @@ class Tester(NamedTuple):
     ranks: Ranks  # In the order of the standardised cells.
     gains: Array  # What each row counts for in the scores, if it is one of their members.
 
-    def on(self, cells: Array) -> "Tester":
+    def on(self, cells: Cells) -> "Tester":
         """The same test of other cells, with NaN in their gaps."""
         return self._replace(rows=self.standardizer.apply(cells))
 
@@ -134,36 +198,57 @@ class Tester(NamedTuple):
         rest = [m for m in range(len(self.ranks)) if m not in (own.sample_mode, own.mode)]
         return [own.sample_mode, *rest, own.mode].index(mode)
 
-    def _member_model(
-        self, members: Array, roots: list[Array], centred: Array, n_samples: float
-    ) -> tuple[list[Array], Array]:
-        """The factors and core of the members, with each mode's rows multiplied by its roots."""
-        block = self.rows.cells.take(members, -1)
+    def _member_cells(self, members: Array, roots: list[Array], centred: Array) -> Observed:
+        """The members' cells, with each mode's rows multiplied by its roots.
+
+        Many members of large data are not copied. The other rows are then there too, times zero.
+        """
+        cells, last = self.rows.cells, len(roots) - 1
+        weighted = any(root.size for root in roots[:-1])
+        if is_large(cells) and len(members) > _FEW_MEMBERS * cells.shape[-1] and not weighted:
+            gains = np.zeros(cells.shape[-1])
+            gains[members] = roots[-1]
+            total = float(self.rows.squares @ np.square(gains))
+            return Observed(times_rows(cells, last, gains), total, Labels(cells.shape))
+        block = cells.take(members, -1)
         for at, root in enumerate(roots):
             if root.size:
-                block *= root.reshape(-1, *[1] * (block.ndim - 1 - at))
+                block *= root.reshape(-1, *[1] * (last - at))
         if self.standardizer.centred and roots[0].size:
             block -= np.multiply.outer(centred, np.tensordot(centred, block, 1))
+        return Observed.plain(block)
+
+    def _member_model(
+        self, members: Array, roots: list[Array], centred: Array, n_samples: float, parallel: bool
+    ) -> _MemberModel:
+        data = self._member_cells(members, roots, centred)
         # The scores leave at least half of the samples to the residual.
         most = max(1, int(n_samples - self.standardizer.centred) // 2)
         first, last = min(self.ranks[0], most), min(self.ranks[-1], len(members))
-        ranks = make_feasible([first, *self.ranks[1:-1], last])
-        data = Observed.plain(block)
-        fitter = SubspaceFitter(data, ranks)
+        fitter = SubspaceFitter(data, make_feasible([first, *self.ranks[1:-1], last]), parallel)
         fitter.sketch(0)
-        fitter.run(_ENOUGH / block.size, _SWEEPS)
+        fitter.run(_ENOUGH / (math.prod(data.labels.shape[:-1]) * len(members)), _SWEEPS)
         factors, core, _ = fitter.principal_axes()
-        return cast(list[Array], factors), core
+        _, *bases, loadings = cast(list[Array], factors)
+        rest = project_on(data.cells, [None, *bases, loadings], parallel)
+        total = rows_along(rest, 0) @ rows_along(core, 0).T
+        loadings = loadings if len(loadings) == len(members) else loadings[members]
+        return _MemberModel(bases, loadings, core, total)
 
-    def run(self, members: Array, weights: RowWeights | None = None) -> tuple[RowTest, Array]:
-        """Test every row against scores that the ``members`` make, each without its own term."""
+    def run(
+        self,
+        members: Array,
+        weights: RowWeights | None = None,
+        parallel: bool = False,
+        held_out: bool = False,
+    ) -> tuple[RowTest, Array]:
+        """Test every row against scores that the ``members`` make, each without its own term.
+
+        With ``held_out``, only the other rows' p-values are valid.
+        """
         own, cells = self.standardizer, self.rows.cells
-        roots, n_samples, inflation = (
-            [NOTHING] * (cells.ndim - 1) + [self.gains[members]],
-            len(cells),
-            1.0,
-        )
-        centred = 1.0 / own.divisors
+        roots = [NOTHING] * (cells.ndim - 1) + [self.gains[members]]
+        centred, n_samples, inflation = 1.0 / own.divisors, float(len(cells)), 1.0
         if weights is not None:
             at, root = self._position(weights.mode), np.sqrt(weights.values)
             if weights.mode == own.mode:
@@ -173,21 +258,33 @@ class Tester(NamedTuple):
             if at == 0:
                 centred, n_samples = centred * root, n_samples / inflation
         centred *= own.centred / math.sqrt(centred @ centred)
-        (_, *bases, loadings), core = self._member_model(members, roots, centred, n_samples)
+        bases, loadings, core, total = self._member_model(
+            members, roots, centred, n_samples, parallel
+        )
         bases = [
             b * root[:, None] if root.size else b for b, root in zip(bases, roots[1:], strict=False)
         ]
-        z = project_on(cells, [None, *bases, None]).reshape(len(cells), -1)
-        z = z * roots[0][:, None] if roots[0].size else z
-        rank, n_rows = len(core), cells.shape[-1]
+        slices, rank, n_rows = _Slices(cells, bases, roots[0]), len(core), cells.shape[-1]
         lines = np.ascontiguousarray(rows_along(core, core.ndim - 1))
         terms = ((loadings * roots[-1][:, None]) @ lines).reshape(len(members), rank, -1)
-        terms = np.array(terms.transpose(2, 0, 1), order="C").reshape(-1, rank)
-        scores, directions, mixing, width = calibrate(z, n_rows, members, terms, lines, centred)
-        contrast = Contrast(scores, directions, mixing)
-        statistics, sizes = row_statistics(z, n_rows, contrast, members, terms)
+        terms = np.array(terms.transpose(0, 2, 1), order="C")
+        is_member, count = np.zeros(n_rows), min(n_rows, _POOLED_ROWS)
+        is_member[members], pooled_rows = 1.0, np.arange(count) * n_rows // count
+        z = slices.of(cells if count == n_rows else cells.take(pooled_rows, -1))
+        scores, directions, mixing, width = calibrate(
+            z, is_member[pooled_rows], total, terms.reshape(-1, rank), lines, centred
+        )
+        contrast, members = (
+            Contrast(scores, directions, mixing),
+            _NO_MEMBERS if held_out else members,
+        )
+        if count == n_rows:
+            statistics, sizes = row_statistics(
+                z, n_rows, contrast, members, terms.reshape(-1, rank)
+            )
+        else:
+            statistics, sizes = slices.statistics(contrast, members, terms, parallel)
         freedom = max(n_samples - rank - own.centred, 1.0) * width
         pooled = pool_variances(sizes * self.rows.variances, freedom)
         test = RowTest(own, tuple(bases), *contrast, freedom, *pooled, inflation)
-        return test, test._p_values(statistics, sizes, self.rows.variances)
-
+        return test, test._p_values(statistics, sizes, self.rows.variances, parallel)

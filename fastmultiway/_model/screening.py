@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._algebra.workspace import Residuals
 from .._data.checks import Array
 from .._data.observed import Observed, RowWeights
+from .._data.pending import Cells
 from .._data.preprocessing import reciprocal
 from .._data.storage import Record
 from .noise import NoiseScales, Roles
@@ -50,16 +52,20 @@ def _verdict(test: RowTest, p_values: Array, rate: float | None) -> Verdict:
 
 
 def judge(
-    tester: Tester, members: Array, rate: float | None, weights: RowWeights | None
+    tester: Tester,
+    members: Array,
+    rate: float | None,
+    weights: RowWeights | None,
+    parallel: bool = False,
 ) -> Verdict:
     """One round: test every row against the scores that these members make."""
-    return _verdict(*tester.run(members, weights), rate)
+    return _verdict(*tester.run(members, weights, parallel), rate)
 
 
-def cells_to_test(data: Observed) -> Array:
+def cells_to_test(data: Observed) -> Cells:
     """The cells times the roots of their weights, with NaN in the gaps."""
     if data.weights is None and data.row_weights is None:
-        return data.values
+        return data.cells
     weights = data.all_weights
     return data.values * np.where(weights > 0.0, np.sqrt(weights), np.nan)
 
@@ -70,9 +76,12 @@ def samples_for(data: Observed, mode: int, shape: tuple[int, ...]) -> int:
     return next(centred, max((m for m in range(len(shape)) if m != mode), key=shape.__getitem__))
 
 
-def prepare(model: Model, data: Observed, residuals: Array, mode: int) -> Tester:
+def prepare(
+    model: Model, data: Observed, residuals: Array | Residuals, mode: int, parallel: bool = False
+) -> Tester:
     """Standardise a mode's rows. ``residuals`` are those of a dense fit to `cells_to_test`."""
-    residuals = condensed(residuals, bases := model.test_bases(data))
+    if bases := model.test_bases(data):
+        residuals = condensed(residuals[(slice(None),)], bases)
     roles, shape = Roles(samples_for(data, mode, residuals.shape), mode), residuals.shape
     centred = roles.samples in data.preprocessing.center
     if shape[roles.samples] - centred < 2:
@@ -81,9 +90,9 @@ def prepare(model: Model, data: Observed, residuals: Array, mode: int) -> Tester
             "has enough rows for that. Give l1 or n_nonzero."
         )
     floor = _ROUNDING * math.sqrt(data.total / data.n_observed)
-    noise = NoiseScales.estimate(residuals, roles, floor)
+    noise = NoiseScales.estimate(residuals, roles, floor, parallel)
     standardizer = Standardizer(*roles, centred, noise.samples, shape[mode], floor, bases)
-    rows = standardizer.apply(cells_to_test(data))
+    rows = standardizer.apply(cells_to_test(data), parallel)
     most = max(
         [_UNREDUCED_RANK, *(r for m, r in enumerate(model.ranks) if m not in model.unreduced)]
     )
@@ -93,19 +102,22 @@ def prepare(model: Model, data: Observed, residuals: Array, mode: int) -> Tester
     return Tester(standardizer, rows, tuple(ranks[m] for m in order), gains)
 
 
-def _held_out(tester: Tester, weights: RowWeights | None) -> tuple[RowTest, Array]:
+def _held_out(tester: Tester, weights: RowWeights | None, parallel: bool) -> tuple[RowTest, Array]:
     """Test each fifth of the rows against the rest. This has less power, and no bias."""
     count = len(tester.gains)
     folds, p_values = np.random.default_rng(0).permutation(count) % _FOLDS, np.ones(count)
     for fold in range(min(_FOLDS, count)):
-        test, found = tester.run(np.flatnonzero((folds != fold) | (count == 1)), weights)
+        members = np.flatnonzero((folds != fold) | (count == 1))
+        test, found = tester.run(members, weights, parallel, held_out=count > 1)
         p_values[folds == fold] = found[folds == fold]
     return test, p_values
 
 
-def screen(tester: Tester, rate: float | None, weights: RowWeights | None = None) -> Screen:
+def screen(
+    tester: Tester, rate: float | None, weights: RowWeights | None = None, parallel: bool = False
+) -> Screen:
     """Find the rows that pass. ``rate`` is that of false discoveries, or None for any error."""
-    verdict, members = _verdict(*_held_out(tester, weights), rate), np.empty(0, np.int64)
+    verdict, members = _verdict(*_held_out(tester, weights, parallel), rate), np.empty(0, np.int64)
     for count in range(_MAX_ROUNDS if verdict.passed.any() else 0):
         wanted = np.flatnonzero(verdict.passed)
         if count >= _GROWING_ROUNDS:
@@ -116,5 +128,5 @@ def screen(tester: Tester, rate: float | None, weights: RowWeights | None = None
             wanted = np.sort(np.argsort(verdict.p_values, kind="stable")[:_FEWEST_MEMBERS])
         if np.array_equal(wanted, members):
             break
-        members, verdict = wanted, judge(tester, wanted, rate, weights)
+        members, verdict = wanted, judge(tester, wanted, rate, weights, parallel)
     return Screen(tester, members, verdict)

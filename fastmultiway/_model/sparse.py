@@ -13,11 +13,12 @@ import numpy as np
 
 from .._algebra.subspaces import Effort
 from .._algebra.tensors import pad_rows
-from .._algebra.workspace import Solution
+from .._algebra.workspace import Residuals, Solution
 from .._data import checks
 from .._data.checks import Array, Seed
 from .._data.labels import Labels
 from .._data.observed import Observed, Source
+from .._data.pending import is_large
 from .._kernels.products import PARALLEL_CELLS
 from .._runtime.threads import serial_blas, team
 from .dense import as_reported
@@ -97,7 +98,7 @@ def estimate_noise(model: Model, data: Observed, sse: float) -> float:
 
 
 def screened(
-    model: Model, source: Source, penalties: Penalties, effort: Effort, found: Estimate
+    model: Model, source: Source, penalties: Penalties, effort: Effort, found: Estimate, parallel: bool = False
 ) -> SparseProblem:
     """Test the rows of each automatic mode."""
     noise_sd = estimate_noise(model, found.data, found.solution.sse)
@@ -109,9 +110,12 @@ def screened(
                 "degrees of freedom. Lower the ranks, or give l1 or n_nonzero."
             )
         data = as_reported(source, found, found.data)
-        residuals = residuals_of(source, found.data, found.solution)
+        residuals: Array | Residuals = Residuals(data.cells, found.solution)
+        if data.weights is not None or data.row_weights is not None:
+            residuals = residuals_of(source, found.data, found.solution)
         for mode in np.flatnonzero(penalties.automatic).tolist():
-            screens[mode] = screen(prepare(model, data, residuals, mode), penalties.false_discovery)
+            tester = prepare(model, data, residuals, mode, parallel)
+            screens[mode] = screen(tester, penalties.false_discovery, None, parallel)
     return SparseProblem(model, source, penalties, effort, found, noise_sd, tuple(screens))
 
 
@@ -138,9 +142,8 @@ def pose(
     workers: int | None = None,
 ) -> SparseProblem:
     """Check the options of a sparse fit, fit the dense model, and test the rows."""
-    source = read_source(
-        np.ascontiguousarray(values, np.float64), labels, center, scale, cell_weights
-    )
+    values = values if is_large(values) else np.ascontiguousarray(values, np.float64)
+    source = read_source(values, labels, center, scale, cell_weights)
     penalties = read_penalties(
         model, labels, source.center, l1, l2, n_nonzero, penalty, refit, false_discovery
     )
@@ -152,7 +155,7 @@ def pose(
     with team(workers, values.size >= PARALLEL_CELLS) as parallel, serial_blas():
         data = source.checked(parallel)
         found = estimate(model, source, data, robust, effort, start, parallel)
-        problem = screened(model, source, penalties, effort, found)
+        problem = screened(model, source, penalties, effort, found, parallel)
     data.warn_of_faults()
     return problem
 

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from .threads import holds_blas, resolve_workers, serial_blas
+from .threads import holds_blas, resolve_workers, serial_blas, team_size
 
 Outcome = TypeVar("Outcome")
 
@@ -152,6 +152,15 @@ class Runner:
         cleanup.enter_context(pool)
         cleanup.callback(stop.set)
         return pool
+
+
+def share(
+    function: Callable[[Any], Outcome], items: Iterable[Any], parallel: bool
+) -> list[Outcome]:
+    """Each item's outcome, in order, on as many threads as the caller's `team` has."""
+    if not parallel:
+        return [function(item) for item in items]
+    return Runner(team_size()).map(function, [(item,) for item in items])
 
 
 def _with_serial_blas(function: Callable[..., Outcome], *task: Any) -> Outcome:

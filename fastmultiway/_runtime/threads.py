@@ -94,6 +94,11 @@ def team(workers: int | None, worthwhile: bool) -> contextlib.AbstractContextMan
     return _lead_team(count) if worthwhile and count > 1 and not _Process.forked else _ALONE
 
 
+def team_size() -> int:
+    """How many threads the caller has, once `team` has said that it may run in parallel."""
+    return int(numba.get_num_threads())
+
+
 def _limits_one_thread(pool: Any) -> bool:
     """Whether threadpoolctl sets this library's limit for the calling thread alone."""
     on_openmp = pool.internal_api == "openblas" and pool.threading_layer == "openmp"

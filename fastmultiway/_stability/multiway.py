@@ -186,9 +186,9 @@ def _inflation(model: Model, data: Observed, roles: Roles) -> float:
     """
     shape = [n if m in roles else min(n, model.ranks[m]) for m, n in enumerate(data.labels.shape)]
     overall = data.n_observed / max(model.freedom(data), 1.0)
-    cells = math.prod(shape) * data.n_observed / data.values.size
+    cells = math.prod(shape) * data.n_observed / data.cells.size
     shape[roles.samples] -= roles.samples in data.preprocessing.center
-    left = math.prod(shape) * data.n_observed / data.values.size - model.n_parameters(shape)
+    left = math.prod(shape) * data.n_observed / data.cells.size - model.n_parameters(shape)
     return math.sqrt(max(overall, min(cells / max(left, 1.0), _MOST_INFLATION)))
 
 

@@ -150,7 +150,8 @@ class CPModel(Model):
     ) -> SparseSolution:
         if any(penalty and penalty.whole_rows for penalty in penalties):
             return super().fit_sparse(data, dense, penalties, refit, effort, whole, parallel)
-        posed = Posed(data.canonical(), self.constraints, parallel)
+        data = data if data.cells.flags.c_contiguous else data.canonical()
+        posed = Posed(data, self.constraints, parallel)
         if posed.weights is not None:
             raise ValueError(
                 "A sparse CP model cannot weight or resample the rows of a unimodal mode. Use "

@@ -116,8 +116,7 @@ class Tucker(Model):
             fitter = SparseFitter(data, self.kernel_ranks, penalties, parallel)
             return fitter.fit(dense, refit, effort, whole)
         # With no factor to carry them, the weights go into the data.
-        roots = np.sqrt(given.spread(data.values.ndim))
-        plain = data._replace(values=data.values * roots, row_weights=None)
+        plain, roots = data.unweighted_rows(), np.sqrt(given.spread(data.cells.ndim))
         dense = dense._replace(core=dense.core * roots)
         found = self.fit_sparse(plain, dense, penalties, refit, effort, whole, parallel)
         return found._replace(

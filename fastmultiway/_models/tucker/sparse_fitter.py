@@ -64,7 +64,8 @@ class SparseFitter(Fitter):
     def __init__(
         self, data: Observed, ranks: Ranks, penalties: Sequence[ModePenalty | None], parallel: bool
     ) -> None:
-        super().__init__(data.values, ranks, parallel)
+        cells = data.cells if data.cells.flags.c_contiguous else data.canonical().cells
+        super().__init__(cells, ranks, parallel)
         self.penalties, self.unit = penalties, 1.0 / math.sqrt(data.total)
         count, core_size, n_loadings = (
             len(ranks),
@@ -78,7 +79,7 @@ class SparseFitter(Fitter):
         weighted, weights = data.row_weights or (0, NOTHING)
         self.terms = Terms(
             np.array([penalty is not None for penalty in penalties], np.int64),
-            np.zeros(count, RULE), np.ones((count, max(data.values.shape))), weights,
+            np.zeros(count, RULE), np.ones((count, max(cells.shape))), weights,
         )  # fmt: skip
         self.oblique = [m for m, p in enumerate(penalties) if p and not p.whole_rows]
         for mode, penalty in enumerate(penalties):
