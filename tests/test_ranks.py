@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import fastmultiway as fm
+from asv_benchmarks.benchmarks import designs
 from asv_benchmarks.benchmarks.workloads import RANKS, draw
 
 from .support import TUTORIAL, cases, may_degenerate, normal, real, reference
@@ -102,3 +103,40 @@ def test_refusals():
         fm.pick_ranks([(1, 1), (2, 2)], [2.0, 1.0], (5, 5), "hull")
     with pytest.raises(ValueError, match="too few observed cells"):
         fm.tucker(draw("paper", 0, missing=0.98).x, RANKS)
+
+
+@pytest.mark.parametrize(
+    ("shape", "ranks", "limit", "missing"),
+    [
+        ((40, 30, 10), (12, 10, 5), None, 0.0),
+        ((40, 30, 10), (9, 9, 4), None, 0.0),
+        ((20, 14), (8, 8), None, 0.0),
+        ((30, 20, 8), (8, 7, 3), None, 0.1),
+        ((14, 12, 6), (3, 3, 2), (3, 3, 2), 0.0),
+    ],
+)
+def test_clear_ranks_are_found_at_or_beyond_the_edge(shape, ranks, limit, missing):
+    x = fm.simulate_tucker(shape, ranks, noise_sd=0.05, missing=missing, rng=0).x
+    choice = fm.select_ranks(x, limit, n_starts=1)
+    assert choice.ranks == ranks and choice.reason in choice.summary()
+    assert ("edge" in choice.reason) == (limit is not None)
+
+
+@pytest.mark.parametrize("name", ["tv", "waterquality", "usalcohol", "girls", "elind", "arno"])
+def test_without_a_floor_the_pick_keeps_most_of_the_fit(name):
+    choice = fm.select_ranks(real(name), center=0, scale=1)
+    assert choice.fit.explained >= 0.8 * choice.explained.max() and "no floor" in choice.reason
+
+
+@pytest.mark.parametrize("noise", ["unequal", "heavy tails", "wild subject", "subject effect"])
+@pytest.mark.parametrize("shape", [(40, 200, 8), (20, 24, 4)])
+def test_untidy_noise_adds_no_components(noise, shape):
+    x = designs.messy(noise, 0, 1.0 if shape[1] > 100 else 4.0, shape)[0]
+    assert fm.select_ranks(x, (5, 5, 3), center=0, n_starts=1).ranks == designs.RANKS
+
+
+@pytest.mark.parametrize("shape", [(24, 6, 4), (40, 30, 10)])
+def test_pure_noise_has_no_structure(shape):
+    with pytest.warns(fm.DegeneracyWarning, match="no structure"):
+        choice = fm.select_ranks(np.random.default_rng(0).normal(size=shape), n_starts=1)
+    assert choice.ranks == (1, 1, 1) and "no structure" in choice.reason

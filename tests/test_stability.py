@@ -67,11 +67,12 @@ def test_warm_starts_do_not_inflate_stability(name, penalty, monkeypatch):
     x, ranks, steps = draw("harsh", 0).x, RANKS, {}
     if name != "harsh":
         x, ranks, steps = real(name).values, (3, 3, 2), {"center": 0, "scale": 1}
-    steps["penalty"] = penalty
+    # Cold fits to repeated rows would count each repeat as a new sample in the test of rows.
+    steps |= {"penalty": penalty, "l1": fm.sparse_tucker(x, ranks, penalty=penalty, **steps).l1}
     counts = np.random.default_rng(0).multinomial(len(x), [1 / len(x)] * len(x), 200)
     monkeypatch.setattr(Design, "weights", lambda *_: 1.0 * counts)
     warm = fm.tucker_stability(x, ranks, n_resamples=200, **steps)
-    cold = [fm.sparse_tucker(x.repeat(n, 0), ranks, l1=warm.fit.l1, **steps) for n in counts]
+    cold = [fm.sparse_tucker(x.repeat(n, 0), ranks, **steps) for n in counts]
     for mode in (1, 2):
         frequency = np.mean([fit.supports[mode] for fit in cold], 0)
         # Two standard errors of a frequency near one half.

@@ -187,6 +187,7 @@ class Tester(NamedTuple):
     rows: StandardRows
     ranks: Ranks  # In the order of the standardised cells.
     gains: Array  # What each row counts for in the scores, if it is one of their members.
+    has_signal: bool = False  # Whether another mode has shown that some row is more than noise.
 
     def on(self, cells: Cells) -> "Tester":
         """The same test of other cells, with NaN in their gaps."""

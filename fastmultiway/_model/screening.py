@@ -1,6 +1,7 @@
 """Choosing the rows that are more than noise, in rounds of the test of rows."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ from .significance import cutoff_for
 _FOLDS = 5
 _GROWING_ROUNDS, _MAX_ROUNDS = 2, 5  # After the first, members can only leave, so the rounds end.
 _FEWEST_MEMBERS = 2  # One row alone has nothing to share.
+_CLEAR = 3  # Noise lets this many rows pass far more rarely than one.
 _FEWEST_SAMPLES = 4  # A centred mode with fewer leaves the test no residual.
 _LARGEST_GAIN = 5.0  # Beyond this, clipping and gaps disturb a row more than its noise does.
 _ROUNDING = 1e-12  # Of the data's root mean square.
@@ -59,7 +61,10 @@ def judge(
     parallel: bool = False,
 ) -> Verdict:
     """One round: test every row against the scores that these members make."""
-    return _verdict(*tester.run(members, weights, parallel), rate)
+    verdict = _verdict(*tester.run(members, weights, parallel), rate)
+    if tester.has_signal and not verdict.passed.any():
+        return Verdict(verdict.test, verdict.p_values, float(verdict.p_values.min()))
+    return verdict
 
 
 def cells_to_test(data: Observed) -> Cells:
@@ -118,7 +123,7 @@ def screen(
 ) -> Screen:
     """Find the rows that pass. ``rate`` is that of false discoveries, or None for any error."""
     verdict, members = _verdict(*_held_out(tester, weights, parallel), rate), np.empty(0, np.int64)
-    for count in range(_MAX_ROUNDS if verdict.passed.any() else 0):
+    for count in range(_MAX_ROUNDS if verdict.passed.any() or tester.has_signal else 0):
         wanted = np.flatnonzero(verdict.passed)
         if count >= _GROWING_ROUNDS:
             wanted = np.intersect1d(wanted, members)
@@ -130,3 +135,16 @@ def screen(
             break
         members, verdict = wanted, judge(tester, wanted, rate, weights, parallel)
     return Screen(tester, members, verdict)
+
+
+def screen_modes(testers: Sequence[Tester | None], rate: float | None, parallel: bool) -> list[Screen | None]:
+    """Screen each mode that has a tester.
+
+    Clear structure in one mode lies in some row of every other, so those keep at least their best.
+    """
+    screens = [tester and screen(tester, rate, None, parallel) for tester in testers]
+    counts = [0 if found is None else found.verdict.passed.sum() for found in screens]
+    for mode, tester in enumerate(testers):
+        if tester is not None and not counts[mode] and max(counts) >= _CLEAR:
+            screens[mode] = screen(tester._replace(has_signal=True), rate, None, parallel)
+    return screens

@@ -28,7 +28,7 @@ from .options import MAX_ITER, TOL, read_effort, read_init, read_source
 from .penalties import Penalties, read_penalties
 from .protocol import Model, ModePenalty, SparseSolution
 from .scores import completed
-from .screening import Screen, prepare, screen
+from .screening import Screen, prepare, screen_modes
 from .thresholds import RowNoise, noise_quantile, row_noise
 
 Rows = Sequence[Array | None]  # Per mode, the positions of some rows, or None for all.
@@ -113,9 +113,9 @@ def screened(
         residuals: Array | Residuals = Residuals(data.cells, found.solution)
         if data.weights is not None or data.row_weights is not None:
             residuals = residuals_of(source, found.data, found.solution)
-        for mode in np.flatnonzero(penalties.automatic).tolist():
-            tester = prepare(model, data, residuals, mode, parallel)
-            screens[mode] = screen(tester, penalties.false_discovery, None, parallel)
+        modes = enumerate(penalties.automatic)
+        testers = [prepare(model, data, residuals, m, parallel) if on else None for m, on in modes]
+        screens = screen_modes(testers, penalties.false_discovery, parallel)
     return SparseProblem(model, source, penalties, effort, found, noise_sd, tuple(screens))
 
 
