@@ -82,7 +82,10 @@ def components(structure: str, seed: int) -> Scores:
     fit = fm.sparse_tucker(x, (4, 4, 3), l1={1: "auto", 2: "auto"}, workers=1)
     return {
         "F1 of the variables' loadings": (designs.loading_f1(fit.factors[1], truth), ".3f"),
-        "Fits with a cosine above 0.9": (max(map(designs.largest_cosine, fit.factors)) > 0.9, ".0%"),
+        "Fits with a cosine above 0.9": (
+            max(map(designs.largest_cosine, fit.factors)) > 0.9,
+            ".0%",
+        ),
     }
 
 
@@ -92,7 +95,15 @@ TABLES: dict[Callable[[str, int], Scores], list[str]] = {
     robustness: ["plain", "wild cells", "wild subject", "heavy tails"],
     components: list(STRUCTURES),
     messy_coverage: ["plain", "serial", "unequal", "heavy tails"],
-    messy_ranks: ["plain", "unequal", "serial", "heavy tails", "wild cells", "wild subject", "omics"],
+    messy_ranks: [
+        "plain",
+        "unequal",
+        "serial",
+        "heavy tails",
+        "wild cells",
+        "wild subject",
+        "omics",
+    ],
 }
 
 
@@ -100,7 +111,9 @@ def measure(pool: Executor, score: Callable[[str, int], Scores]) -> str:
     rows = []
     for design in TABLES[score]:
         runs = list(pool.map(partial(score, design), SEEDS))
-        means = (format(np.mean([run[k][0] for run in runs]), form) for k, (_, form) in runs[0].items())
+        means = (
+            format(np.mean([run[k][0] for run in runs]), form) for k, (_, form) in runs[0].items()
+        )
         rows.append([design, *means])
         print(*rows[-1], sep="  ", flush=True)
     return table(["", *runs[0]], rows)

@@ -43,6 +43,6 @@ def test_a_fit_agrees_with_itself(seed):
     assert fit.total_ss == pytest.approx(squares(cells))
     assert fit.sse == pytest.approx(squares(cells - model), rel=1e-6)
     if fit.converged and fit.core.size:
-        scores = fit.transform(x, cell_weights=weights if np.ndim(weights) > 1 else None)
+        scores = fit.transform(x, cell_weights=weights)
         again = naive.expand(fit.core, [scores, *fit.factors[1:]])
         assert squares(again - model) <= 1e-4 * fit.total_ss

@@ -125,7 +125,7 @@ def test_covid_has_no_twins_and_its_scores_point_forwards():
 
 def test_means_that_drown_the_model_are_named():
     with pytest.warns(fm.DegeneracyWarning, match="center=0"):
-        fm.sparse_tucker(tiny().x + 50.0 + normal(10, 1), (3, 3, 2), l1=1.0)
+        fm.sparse_tucker(tiny().x + 50.0 + normal(10, 1), (3, 3, 2))
 
 
 @may_degenerate
@@ -174,9 +174,9 @@ def test_intervals_cover_the_fit_to_the_signal(scheme, noise):
 
 @pytest.mark.parametrize("scheme", ["residual", "parametric"])
 def test_rebuilt_data_keep_each_variables_noise(scheme):
-    sizes = np.repeat([0.05, 0.5], 5)
-    x = np.einsum("i,j,k->ijk", normal(20), np.ones(10), np.ones(4))
-    x += sizes[:, None] * normal(20, 10, 4, seed=1)
+    sizes = np.repeat([0.05, 0.5], 50)
+    x = np.einsum("i,j,k->ijk", normal(20), np.ones(100), np.ones(4))
+    x += sizes[:, None] * normal(20, 100, 4, seed=1)
     result = fm.tucker_stability(x, 1, l1=0.0, resampling=scheme, n_resamples=20, rng=0)
-    spread = (result.loadings[1] / result.loadings[1][:, :5].mean(1, keepdims=True)).std(0)
-    assert 5.0 < spread[5:].mean() / spread[:5].mean() < 20.0
+    spread = (result.loadings[1] / result.loadings[1][:, :50].mean(1, keepdims=True)).std(0)
+    assert 5.0 < spread[50:].mean() / spread[:50].mean() < 20.0

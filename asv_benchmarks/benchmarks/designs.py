@@ -26,7 +26,9 @@ class Noise(NamedTuple):
             cells *= np.sqrt((self.freedom - 2) / rng.chisquare(self.freedom, shape))
         lags = np.abs(np.subtract.outer(*[np.arange(shape[2])] * 2))
         cells = cells @ np.linalg.cholesky(self.serial**lags).T
-        cells = (1 - self.shared) ** 0.5 * cells + self.shared**0.5 * rng.normal(size=(*shape[:2], 1))
+        cells = (1 - self.shared) ** 0.5 * cells + self.shared**0.5 * rng.normal(
+            size=(*shape[:2], 1)
+        )
         cells *= rng.lognormal(0.0, self.unequal, (shape[1], 1))
         cells[0] *= self.wild_subject
         return cells + np.where(rng.random(shape) < self.wild_cells, np.copysign(10.0, cells), 0.0)
@@ -82,7 +84,9 @@ def simple_structure(name: str, seed: int, noise: float = 1.0) -> tuple[np.ndarr
     def sparse_factor(size: int, rank: int) -> np.ndarray:
         used = np.eye(rank + 1, rank, dtype=bool)[rng.permutation(size) % (rank + 1)]
         values = rng.normal(size=used.shape)
-        return np.where(used | (rng.random(used.shape) < further), values + np.sign(values) / 2, 0.0)
+        return np.where(
+            used | (rng.random(used.shape) < further), values + np.sign(values) / 2, 0.0
+        )
 
     factors = [rng.normal(size=(60, 4)), sparse_factor(40, 4), sparse_factor(12, 3)]
     core = rng.normal(size=(4, 4, 3)) * decay ** np.arange(4.0)[:, None]

@@ -125,8 +125,23 @@ class Preprocessing(Record):
                         f"zero: {mention(labels.rows(mode)[rows])}."
                     )
 
-    def apply(self, values: Array, new_rows: int | None = None) -> Array:
-        """Repeat any steps, on a copy. New rows of a mode supply their own means and scales."""
+    def apply(
+        self, values: Array, new_rows: int | None = None, weights: Array | None = None
+    ) -> Array:
+        """Repeat any steps, on a copy.
+
+        New rows of a mode supply their own means and scales, under any ``weights``.
+        """
+
+        def learn(center: tuple[int, ...], scale: tuple[int, ...]) -> None:
+            if weights is None:
+                Preprocessing.learn(cells, center, scale)
+                return
+            gaps = np.isnan(cells)
+            cells[gaps] = 0.0
+            Preprocessing.learn_weighted(cells, center, scale, weights * ~gaps)
+            cells[gaps] = np.nan
+
         cells = np.array(
             values, np.float64, order="C", copy=bool(self.center or self.scale) or None
         )
@@ -134,10 +149,10 @@ class Preprocessing(Record):
             if new_rows in (None, mode):
                 cells -= means
             else:
-                Preprocessing.learn(cells, (mode,), ())
+                learn((mode,), ())
         for mode, scales in zip(self.scale, self.scales, strict=True):
             if mode == new_rows:
-                Preprocessing.learn(cells, (), (mode,))
+                learn((), (mode,))
             else:
                 cells *= reciprocal(scales)
         return cells

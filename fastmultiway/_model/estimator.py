@@ -13,7 +13,7 @@ from .._data.checks import Array, within_limit
 from .._data.observed import Observed, Source
 from .._data.pending import NO_COPY
 from .means import biased_modes, fit_means
-from .noise import BISQUARE, NoiseScales, Roles, clipped_variances
+from .noise import NoiseScales, Roles, ordinary_cells
 from .protocol import Model, Start
 
 _FIRST_MEANS = 1e-4  # The tolerance of the fit that the means start from.
@@ -75,10 +75,7 @@ def noise_scales(residuals: Array, data: Observed) -> NoiseScales:
 
 
 def _without_gross_cells(source: Source, data: Observed) -> Array:
-    """Weights that leave out cells far beyond their whole row's spread.
-
-    Least squares would give such a cell a component of its own, and so a residual of zero.
-    """
+    """`ordinary_cells` of the data, centred by their medians."""
     cells, roles = (
         np.array(source.values, np.float64),
         Roles.usual(data.preprocessing, data.values.ndim),
@@ -88,10 +85,7 @@ def _without_gross_cells(source: Source, data: Observed) -> Array:
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # Unobserved fibres.
         for mode in source.center:
             cells -= (np.nanmedian if data.n_missing else np.median)(cells, mode, keepdims=True)
-    samples = np.ones(cells.shape[roles.samples])
-    rows = clipped_variances(roles.lines(cells), cells.shape[roles.variables], samples)
-    sizes = NoiseScales(*roles, samples, np.sqrt(rows)).standardized(cells)
-    return ~(np.abs(sizes) > 2.0 * BISQUARE) * 1.0
+    return ordinary_cells(cells, roles)
 
 
 def _robust(
@@ -109,7 +103,9 @@ def _robust(
             model, source.weighted(weights).observe(), own, start, parallel
         )
         residuals = residuals_of(source, data, solution)
-        noise = noise_scales(residuals, data)
+        # Residuals are smaller than the noise, by what the fit took.
+        inflation = math.sqrt(data.n_observed / max(model.freedom(data), data.n_observed / 4))
+        noise = noise_scales(residuals * inflation, data)
         weights, before = noise.weights(residuals), weights
         if count:
             start = solution

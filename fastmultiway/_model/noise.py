@@ -159,3 +159,14 @@ class NoiseScales(Record):
         # Smooth, and 1 within the range of ordinary samples.
         excess = np.maximum(np.square(samples) - _ORDINARY**2, 0.0)
         return np.square(np.maximum(1.0 - sizes, 0.0)) / (1.0 + excess)
+
+
+def ordinary_cells(cells: Array, roles: Roles) -> Array:
+    """Weights of 0 for cells far beyond their whole row's spread, and of 1 for the others.
+
+    Least squares would fit such a cell, and so hide it from a robust fit that starts there.
+    """
+    samples = np.ones(cells.shape[roles.samples])
+    rows = clipped_variances(roles.lines(cells), cells.shape[roles.variables], samples)
+    sizes = NoiseScales(*roles, samples, np.sqrt(rows)).standardized(cells)
+    return ~(np.abs(sizes) > 2.0 * BISQUARE) * 1.0

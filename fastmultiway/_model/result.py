@@ -194,7 +194,7 @@ class MultiwayFit(Result):
                 model, steps = (core, self.reduced), self.preprocessing
                 scores = scores_elsewhere(values, weights, mode, moved, model, steps, self._scoring)
         elif core.size:
-            cells = self.preprocessing.apply(values, mode)
+            cells = self.preprocessing.apply(values, mode, self._scoring.all_weights(mode, weights))
             with serial_blas():
                 scores = self._scoring.scores(values, cells, mode, core, self.reduced, weights)
         return labels.frame(mode, scores) if checks.flag(as_frame, "as_frame") else scores

@@ -12,7 +12,7 @@ from .._data.preprocessing import other_modes, reciprocal
 from .._data.storage import Record
 from .._kernels.rows import RowProblems, solve_nonnegative_rows, solve_rows
 from .means import mean_shift
-from .noise import NoiseScales
+from .noise import NoiseScales, Roles, ordinary_cells
 
 _ROUNDING = 1e-14  # Of the largest component. A smaller one is rounding error.
 _MAX_ROUNDS, _TOLERANCE = 500, 1e-8  # For new rows' own means and robust weights.
@@ -106,7 +106,11 @@ class Regression(NamedTuple):
 
         Also returns the values less those means, and the final weights.
         """
-        given, scores = weights, self.solve(values, weights)
+        given = weights
+        if noise is not None:
+            seen = np.where(given > 0.0, values, np.nan)
+            weights = given * ordinary_cells(seen, Roles(int(self.mode == 0), self.mode))
+        scores = self.solve(values, weights)
         for _ in range(_MAX_ROUNDS if centred or noise else 0):
             model = self.cells(scores)
             if noise is not None:

@@ -68,14 +68,20 @@ class Scoring(Record):
     noise: NoiseScales | None = None  # Of a robust fit.
     selector: Selector | None = None
 
-    def _weights(self, cells: Array, mode: int, given: Array | None) -> tuple[Array, Array]:
-        """The weights of the new cells, and those that all rows share, on one other mode."""
-        ones, stored, rows = np.ones((1,) * cells.ndim), self.weights, self.row_weights
+    def _weights(self, mode: int, given: Array | None) -> tuple[Array, Array]:
+        """The weights of new rows' cells, and those that the rows all share, on one other mode."""
+        ones, stored, rows = np.ones((1,) * len(self.gap_rules)), self.weights, self.row_weights
+        if given is not None and rows is not None and compact(given).shape == rows.shape:
+            given, rows = None, compact(given)
         shared = ones if given is not None or rows is None or rows.shape[mode] > 1 else rows
         if given is None:
             given = ones if stored is None or stored.shape[mode] > 1 else stored
-        seen = cells == cells
-        return given if seen.all() else given * compact(seen), shared
+        return given, shared
+
+    def all_weights(self, mode: int, given: Array | None) -> Array | None:
+        """Of new rows' cells, or None if they are all alike."""
+        weights = np.multiply(*self._weights(mode, given))
+        return weights if weights.size > 1 else None
 
     def scores(
         self,
@@ -87,7 +93,8 @@ class Scoring(Record):
         given: Array | None = None,
     ) -> Array:
         """For ``raw`` rows, preprocessed to ``cells``, with NaN in the gaps and any weights of their own."""
-        weights, shared = self._weights(cells, mode, given)
+        (weights, shared), seen = self._weights(mode, given), cells == cells
+        weights = weights if seen.all() else weights * compact(seen)
         selector, nonnegative = self.selector, mode in self.nonnegative
         kept = without(selector.kept, mode) if selector else []
         dense = (selector.core, selector.factors) if selector else (core, factors)

@@ -137,7 +137,9 @@ def screen(
     return Screen(tester, members, verdict)
 
 
-def screen_modes(testers: Sequence[Tester | None], rate: float | None, parallel: bool) -> list[Screen | None]:
+def screen_modes(
+    testers: Sequence[Tester | None], rate: float | None, parallel: bool
+) -> list[Screen | None]:
     """Screen each mode that has a tester.
 
     Clear structure in one mode lies in some row of every other, so those keep at least their best.

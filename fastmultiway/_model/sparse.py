@@ -98,7 +98,12 @@ def estimate_noise(model: Model, data: Observed, sse: float) -> float:
 
 
 def screened(
-    model: Model, source: Source, penalties: Penalties, effort: Effort, found: Estimate, parallel: bool = False
+    model: Model,
+    source: Source,
+    penalties: Penalties,
+    effort: Effort,
+    found: Estimate,
+    parallel: bool = False,
 ) -> SparseProblem:
     """Test the rows of each automatic mode."""
     noise_sd = estimate_noise(model, found.data, found.solution.sse)

@@ -162,8 +162,9 @@ def _spectral_ranks(fits: Fits, pick: int) -> tuple[Ranks, tuple[bool, ...]] | N
         if found is None or data.weights is None or not min(found[0]):
             return found
         model = model.with_ranks(make_feasible(found[0]))
-        if model.n_parameters(data.labels.shape) > data.n_observed / 3:
-            return None
+        while model.n_parameters(data.labels.shape) > data.n_observed / 3 and max(model.ranks) > 1:
+            top = max(model.ranks) - 1
+            model = model.with_ranks(make_feasible([min(rank, top) for rank in model.ranks]))
         for _ in range(2):
             solution = model.fit(data, _PILOT, solution)
             model = model.without_noise(data, solution)
