@@ -99,6 +99,23 @@ def test_resamples_agree(both, model, l1, scheme):
     assert_allclose(found.loadings[1], copied.loadings[1], atol=1e-3)
 
 
+@pytest.mark.parametrize(("model", "rank"), [(fm.sparse_tucker, 2), (fm.sparse_cp, 2)])
+def test_many_rows_are_solved_in_blocks_whatever_the_threads(monkeypatch, model, rank):
+    monkeypatch.setattr(pending, "PENDING_CELLS", 1)
+    x = study((16, 2500, 4), mean=0.0)
+    one, two = (model(x, rank, l1={1: 2.0}, n_starts=1, workers=count) for count in (1, 2))
+    assert_array_equal(one.factors[1], two.factors[1])
+    assert_array_equal(one.factors[1].any(1), np.arange(2500) % 3 < 2)
+    assert_allclose(one.sse, np.square(x - one.reconstruct()).sum(), rtol=1e-10)
+
+
+def test_a_long_mode_reaches_its_leading_vectors():
+    x = study((12, 1000, 6), mean=0.0, noise=1.0)
+    a, b, c = fm.tucker(x, 2, n_starts=1, tol=1e-14).factors
+    y = np.einsum("ijk,ip,kr->jpr", x, a, c).reshape(1000, -1)
+    assert fm.subspace_distance(b, np.linalg.svd(y, full_matrices=False)[0][:, :2]) < 1e-6
+
+
 def test_constant_slices_stay_zero(both):
     x = study()
     x[:, 3] = 1e9 / 3.0

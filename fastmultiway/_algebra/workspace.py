@@ -11,16 +11,18 @@ import numpy as np
 from .._data.arrays import sum_of_squares
 from .._data.checks import Array
 from .._data.observed import Observed, take_rows
-from .._data.pending import Cells, Where, as_double
+from .._data.pending import Cells, Where, as_double, is_large
 from .._kernels.projection import MODE, NO_ANCHOR, Workspace
 from .._kernels.subspaces import finish
 from .ranks import Ranks
-from .tensors import cut_rows, expand, expand_slab, residual_blocks, tensor_of
+from .tensors import cut_rows, expand, expand_slab, project_on, residual_blocks, tensor_of
 
 Factors = Sequence[Array | None]  # None leaves a mode unreduced.
 
 _LARGE_CELLS = 1 << 21
 _CANCELLATION = 1e-5  # Below this share of the total, a difference of sums has too few digits.
+_SMALL_CORE = 0.01  # Of the data's size.
+_TAME = 10.0  # Terms up to this many times the total cost their sum one digit more.
 
 
 class Solution(NamedTuple):
@@ -110,6 +112,20 @@ def residual_ss(data: Observed, core: Array, factors: Factors, by_difference: fl
         return math.fsum(sum_of_squares(block) for _, block in blocks)
     weights = np.broadcast_to(data.all_weights, data.cells.shape)
     return math.fsum(np.vdot(block * weights[where], block) for where, block in blocks)
+
+
+def model_sse(data: Observed, solution: Solution, parallel: bool = False) -> float:
+    """The SSE of any model. For large, unweighted data, it tries ``‖X‖² − 2⟨X, M⟩ + ‖M‖²``."""
+    core, factors, difference = solution.core, solution.factors, 0.0
+    small_core = math.prod(f.shape[1] / len(f) for f in factors if f is not None) < _SMALL_CORE
+    if data.weights is None and data.row_weights is None and small_core and is_large(data.cells):
+        full = expand(core, [None] * len(factors))
+        own = expand(core, [None if factor is None else factor.T @ factor for factor in factors])
+        terms = full * (own - 2.0 * project_on(data.cells, factors, parallel))
+        # Oblique components can cancel one another, and take digits with them.
+        if np.abs(terms).sum() <= _TAME * data.total:
+            difference = data.total + float(terms.sum())
+    return residual_ss(data, core, factors, difference)
 
 
 class Fitter:

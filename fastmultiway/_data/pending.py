@@ -92,7 +92,7 @@ class Pending:
 Cells: TypeAlias = Array | Pending
 
 
-def is_large(cells: Array) -> bool:
+def is_large(cells: Cells) -> bool:
     """Whether steps on these cells are better left pending."""
     return cells.size >= PENDING_CELLS and (cells.flags.c_contiguous or cells.flags.f_contiguous)
 

@@ -21,7 +21,8 @@ from .._compiler.arrays import (
     new_vector,
 )
 from .._compiler.decorators import inline, kernel, routine
-from .coordinate_descent import HOLD_ZEROS, as_problems, descend, firm_threshold, store_solutions
+from .coordinate_descent import HOLD_ZEROS, as_problems, firm_threshold, store_solutions
+from .descent_blocks import Descent, descend_rows
 from .linalg import cutoff, dot, scale, squares
 
 # The values of 1/γ at which a concave fit converges in turn. Going straight to the last finds
@@ -38,6 +39,7 @@ RULE = np.dtype(
         ("count", np.int64),  # Rows to keep, in place of a threshold; 0; or `HOLD_ZEROS`.
         ("keeps_rows", np.int64),  # Whether a row that would vanish keeps its best loading.
         ("nonnegative", np.int64),
+        ("parallel_descent", np.int64),  # The address of `descend_in_parallel`, or 0 for serial.
     ]
 )
 Rule = Annotated[Any, from_dtype(RULE)]
@@ -94,26 +96,20 @@ def select_loadings(
         return
     problems, found = as_problems(in_own_units(rhs, scales)), as_problems(in_own_units(out, scales))
     tolerance = _TOLERANCE * math.sqrt(squares(problems))
-    positive = rule.nonnegative != 0
+    own, positive = copy(gram), rule.nonnegative != 0
     if rule.concavity > 0.0:
         fill(flat(found), 0.0)
         for concavity in CONCAVITIES[:-1]:
-            descend(
-                gram,
-                problems,
-                found,
-                thresholds,
-                rule.l2,
-                concavity,
-                0,
-                tolerance,
-                _MAX_PASSES,
+            job = Descent(
+                own, problems, found, thresholds, rule.l2, concavity, 0, tolerance, _MAX_PASSES,
                 positive,
-            )
-    l2, concavity, count = rule.l2, rule.concavity, rule.count
-    descend(
-        gram, problems, found, thresholds, l2, concavity, count, tolerance, _MAX_PASSES, positive
-    )
+            )  # fmt: skip
+            descend_rows(job, rule.parallel_descent)
+    job = Descent(
+        own, problems, found, thresholds, rule.l2, rule.concavity, rule.count, tolerance,
+        _MAX_PASSES, positive,
+    )  # fmt: skip
+    descend_rows(job, rule.parallel_descent)
     store_solutions(found, out)
     for i in range(len(out)):
         scale(out[i], scale_of(scales, i))

@@ -8,7 +8,16 @@ from typing import Annotated, Any
 import numpy as np
 from numba import from_dtype
 
-from .._compiler.arrays import ConstMatrix, Matrix, Vector, assign, copy, flat, transpose
+from .._compiler.arrays import (
+    ConstMatrix,
+    Matrix,
+    Vector,
+    assign,
+    copy,
+    flat,
+    new_matrix,
+    transpose,
+)
 from .._compiler.decorators import kernel, routine
 from .linalg import add_scaled, column_signs, dot, eigh, orthonormalize, scale, squares, whiten
 from .matmul import cross, matmul
@@ -37,6 +46,12 @@ _MAX_INNER_STEPS = 8
 _STEP_COST, _CALL_COST = 12.0, 12000.0  # Of an inner step, in cells of a pass: per cell, and fixed.
 _INNER_GAIN = 0.02  # Inner steps stop at this share of the first one's gain,
 _INNER_ROUNDING = 1e-13  # or this share of the sum of squares.
+_TALL = 64  # With this many rows for each column, steps on the Gram matrix cost next to nothing.
+_GRAM_WIDTH = 4  # Forming it costs as much as a step at this many columns for each component.
+_GRAM_STEPS = 12
+_WEAKEST = (
+    1e-5  # Of the core's sum of squares. The Gram matrix keeps 11 digits of that.
+)
 
 PROGRESS = np.dtype(
     [
@@ -73,6 +88,45 @@ def _contraction(y: ConstMatrix, basis: ConstMatrix) -> float:
 
 
 @routine
+def _leading_columns(y: ConstMatrix, right: ConstMatrix, energy: float) -> Matrix:
+    """The leading right singular vectors of a tall ``y``, by steps on yᵀy from ``right``.
+
+    Returns no columns if one is so weak that yᵀy has lost its digits.
+    """
+    gram = cross(y, y)
+    scale(flat(gram), 1.0 / energy)
+    vectors = orthonormalize(right)
+    for _ in range(_GRAM_STEPS):
+        vectors = orthonormalize(matmul(gram, vectors))
+    kept = cross(vectors, matmul(gram, vectors))
+    for r in range(len(kept)):
+        if not kept[r, r] > _WEAKEST:
+            return new_matrix(len(gram), 0)
+    return vectors
+
+
+@routine
+def _improved(y: ConstMatrix, factor: ConstMatrix, steps: int) -> tuple[Matrix, float]:
+    """`power_step`, followed by up to this many more, or by what does their work for less."""
+    width = y.shape[1]
+    if len(y) >= _TALL * width and width <= _GRAM_WIDTH * factor.shape[1] * steps:
+        right = cross(y, factor)
+        start = squares(right)
+        right = _leading_columns(y, right, start)
+        if right.size:
+            return orthonormalize(matmul(y, right)), start
+    basis, start = power_step(y, factor)
+    energy, first_gain = start, -1.0
+    for _ in range(steps):
+        basis, reached = power_step(y, basis)
+        gain, energy = reached - energy, reached
+        if gain <= max(_INNER_GAIN * first_gain, _INNER_ROUNDING * energy):
+            break
+        first_gain = max(first_gain, gain)
+    return basis, start
+
+
+@routine
 def _sweep(
     x: Tensor, work: Workspace, previous: Vector, weight: float, bounded: bool
 ) -> tuple[float, float, float]:
@@ -90,16 +144,10 @@ def _sweep(
         if modes[mode].rank == 0:
             continue
         y, factor = project(x, work, mode), factor_of(factors, modes, mode)
-        basis, energy = power_step(y, factor)
-        before = energy if before < 0.0 else before
         # Where a pass over the tensor costs far more than a step, finish the small problem.
-        first_gain = -1.0
-        for _step in range(min(_MAX_INNER_STEPS, int(cells / (_STEP_COST * y.size + _CALL_COST)))):
-            basis, reached = power_step(y, basis)
-            gain, energy = reached - energy, reached
-            if gain <= max(_INNER_GAIN * first_gain, _INNER_ROUNDING * energy):
-                break
-            first_gain = max(first_gain, gain)
+        steps = min(_MAX_INNER_STEPS, int(cells / (_STEP_COST * y.size + _CALL_COST)))
+        basis, energy = _improved(y, factor, steps)
+        before = energy if before < 0.0 else before
         if contraction < 1.0:
             contraction = max(contraction, _contraction(y, basis))
         old = factor_of(previous, modes, mode)

@@ -16,8 +16,10 @@ from .._algebra.alignment import align
 from .._algebra.ranks import Ranks, degrees_of_freedom
 from .._algebra.subspaces import Effort
 from .._algebra.workspace import Factors, Solution
+from .._compiler.decorators import address_of
 from .._data.checks import NOTHING, Array
 from .._data.observed import Observed, Source
+from .._kernels.descent_blocks import PARALLEL_ROWS, descend_in_parallel
 from .._kernels.selection import CONCAVITIES
 from .rules import Scorer
 from .scores import GapRule
@@ -38,10 +40,16 @@ class ModePenalty(NamedTuple):
     whole_rows: bool = False
     keeps_rows: bool = False  # A row that would vanish keeps its best loading.
 
-    def rule(self, nonnegative: bool = False) -> tuple[Any, ...]:
-        """As a `RULE` record."""
-        concavity = CONCAVITIES[-1] * self.concave
-        return self.whole_rows, self.l2, concavity, self.count, self.keeps_rows, nonnegative
+    def rule(self, nonnegative: bool = False, parallel_rows: int = 0) -> tuple[Any, ...]:
+        """As a `RULE` record. ``parallel_rows`` are the mode's rows, if threads may share them."""
+        terms = self.l2, CONCAVITIES[-1] * self.concave, self.count, self.keeps_rows
+        shared = parallel_rows >= PARALLEL_ROWS and not self.whole_rows and not self.count
+        return (
+            self.whole_rows,
+            *terms,
+            nonnegative,
+            address_of(descend_in_parallel) if shared else 0,
+        )
 
 
 class SparseSolution(NamedTuple):

@@ -47,7 +47,7 @@ class RowRule(Record):
         rhs = rows_along(cells, mode) @ weighted.T
         found = np.zeros(rhs.shape) if start is None else np.array(start)
         terms = CONCAVITIES[-1] * self.concave, HOLD_ZEROS * self.holds_zeros, self.keeps_rows
-        rule = np.array([(self.whole_rows, self.l2, *terms, self.nonnegative)], RULE)[0]
+        rule = np.array([(self.whole_rows, self.l2, *terms, self.nonnegative, 0)], RULE)[0]
         gram = profiles @ weighted.T
         if self.holds_zeros and self.nonnegative:  # A loading must be able to leave its bound.
             problems = RowProblems(pack(gram[None]), rhs, np.zeros(1), np.zeros(len(gram)))

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._algebra.subspaces import Effort
 from .._algebra.tensors import expand, pad_rows
-from .._algebra.workspace import Solution, residual_ss
+from .._algebra.workspace import Solution, model_sse
 from .._data.checks import Array
 from .._data.notices import ConvergenceWarning, warn
 from .._data.observed import Observed, Source, take_rows
@@ -108,7 +108,7 @@ def conclude(
         solution = solution._replace(factors=pad_rows(solution.factors, block.rows, shape))
         solution, sparse = _canonical(block, solution, sparse, data)
         if sparse.scorers or block.data is not data:
-            solution = solution._replace(sse=residual_ss(data, solution.core, solution.factors))
+            solution = solution._replace(sse=model_sse(data, solution, parallel))
     else:
         solution = empty._replace(converged=solution.converged)
     outcome = Outcome(None, block, tuning, sparse.cycling)

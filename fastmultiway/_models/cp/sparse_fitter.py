@@ -41,7 +41,8 @@ class SparseFitter:
         scales = {mode: np.ones((len(unit), 1)) for mode, unit in enumerate(units)}
         for mode, penalty in enumerate(penalties):
             if penalty is not None:
-                rules[mode] = penalty.rule(bool(self.task.constraints[mode] & NONNEGATIVE))
+                nonnegative = bool(self.task.constraints[mode] & NONNEGATIVE)
+                rules[mode] = penalty.rule(nonnegative, posed.parallel * len(units[mode]))
                 thresholds[mode] = penalty.threshold
                 scales[mode][: penalty.scales.size, 0] = penalty.scales
         self.terms = Terms(

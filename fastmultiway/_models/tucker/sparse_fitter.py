@@ -84,7 +84,7 @@ class SparseFitter(Fitter):
         self.oblique = [m for m, p in enumerate(penalties) if p and not p.whole_rows]
         for mode, penalty in enumerate(penalties):
             if penalty is not None:
-                self.terms.rules[mode] = penalty.rule()
+                self.terms.rules[mode] = penalty.rule(False, parallel * cells.shape[mode])
                 self.terms.scales[mode, : penalty.scales.size] = penalty.scales
                 self.model.thresholds[mode] = penalty.threshold * self.unit
         self.state = np.array([(self.unit, weighted, 0, 0.0, 0.0, 0)], SWEEPS)[0]

@@ -21,7 +21,8 @@ from ...._compiler.arrays import (
 )
 from ...._compiler.decorators import inline, kernel, routine
 from ...._compiler.lanes import LANES, add_lanes, load, padded, splat, store
-from ...._kernels.coordinate_descent import HOLD_ZEROS, as_problems, descend, store_solutions
+from ...._kernels.coordinate_descent import HOLD_ZEROS, as_problems, store_solutions
+from ...._kernels.descent_blocks import Descent, descend_rows
 from ...._kernels.linalg import normalize, squares
 from ...._kernels.matmul import matmul_into
 from ...._kernels.momentum import momentum, next_streak
@@ -132,6 +133,17 @@ def _extrapolate(h: Matrix, updated: Matrix, previous: Matrix, streak: int) -> t
 
 
 @routine
+def _descend(
+    gram: Matrix, rhs: Matrix, found: Matrix, thresholds: Vector, rule: Rule, tolerance: float
+) -> None:
+    """Improve every row's loadings under the rule."""
+    job = Descent(
+        gram, rhs, found, thresholds, rule.l2, rule.concavity, rule.count, tolerance, _PASSES, False
+    )
+    descend_rows(job, rule.parallel_descent)
+
+
+@routine
 def _alternate(
     rows: _Rows,
     h: Matrix,
@@ -151,18 +163,7 @@ def _alternate(
         _row_products(h, h, gram)
         matmul_into(h, rows.y_columns, rhs)
         enough = _DESCENT_SHARE * move * reach
-        descend(
-            gram,
-            rhs,
-            a_columns,
-            thresholds,
-            rule.l2,
-            rule.concavity,
-            rule.count,
-            enough,
-            _PASSES,
-            False,
-        )
+        _descend(gram, rhs, a_columns, thresholds, rule, enough)
         for r in range(rank):
             for at in range(0, rhs.shape[1], LANES):
                 store(rhs, r, at, load(weights, 0, at) * load(a_columns, r, at))
@@ -184,9 +185,7 @@ def _solve_rows(
     _row_products(h, h, gram)
     rhs = new_matrix(len(h), found.shape[1])
     matmul_into(h, y_columns, rhs)
-    descend(
-        gram, rhs, found, thresholds, rule.l2, rule.concavity, rule.count, tolerance, _PASSES, False
-    )
+    _descend(gram, rhs, found, thresholds, rule, tolerance)
     store_solutions(found, a)
 
 
