@@ -26,6 +26,7 @@ from .._compiler.arrays import (
 from .._compiler.decorators import kernel, routine
 from .linalg import add_scaled, dot, scale, whiten
 from .matmul import cross, matmul
+from .noise import moderate
 
 _MEMBER_WEIGHT = 0.1  # A row that made the scores has too small a residual, so it counts less.
 _LEAST_RESIDUAL = 0.05  # The share of a sample's noise that its residual is taken to keep.
@@ -205,3 +206,29 @@ def row_statistics(
         for s in range(len(products)):
             statistics[j] += products[s, j] * products[s, j]
     return statistics, sizes
+
+
+@kernel
+def f_ratios(
+    statistics: ConstVector,
+    sizes: ConstVector,
+    variances: ConstVector,
+    directions: ConstMatrix,
+    pooling: tuple[float, float, float],
+    inflation: float,
+) -> tuple[Vector, int]:
+    """Each statistic over its row's moderated noise, and the numerator's degrees of freedom.
+
+    ``variances`` are what the rows were divided by, squared. ``pooling`` is as `moderate` takes it.
+    """
+    count, ratios = 0, new_vector(sizes.size)
+    for s in range(len(directions)):
+        count += 1 if dot(directions[s], directions[s]) > 0.0 else 0
+    count = max(1, count)
+    for j in range(sizes.size):
+        ratios[j] = sizes[j] * variances[j]
+    moderate(ratios, pooling[0], pooling[1], pooling[2])
+    for j in range(sizes.size):
+        noise = ratios[j] * count / inflation
+        ratios[j] = statistics[j] * variances[j] / noise if noise > 0.0 else 0.0
+    return ratios, count

@@ -6,23 +6,24 @@ See "Which rows are more than noise" in docs/methods.md.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple, cast
 
 import numpy as np
 
 from .._algebra.ranks import Ranks, make_feasible
 from .._algebra.subspaces import SubspaceFitter
-from .._algebra.tensors import project_on, row_squares, rows_along
+from .._algebra.tensors import project_on, row_squares, view_from
 from .._data.checks import NOTHING, Array
 from .._data.labels import Labels
 from .._data.observed import Observed, RowWeights
 from .._data.pending import Cells, Where, is_large, plain, times_rows
 from .._data.preprocessing import reciprocal
 from .._data.storage import Record
-from .._kernels.noise import clip_cells, moderate, pool_variances, rescale_cells
+from .._kernels.members import Weighting, member_terms, weigh_members
+from .._kernels.noise import clip_cells, pool_variances, rescale_cells
 from .._kernels.preprocess import center_across
-from .._kernels.row_test import Contrast, calibrate, row_statistics
+from .._kernels.row_test import Contrast, calibrate, f_ratios, row_statistics
 from .._runtime.tasks import share
 from .noise import Roles, clipped_variances
 
@@ -65,7 +66,7 @@ class Standardizer(Record):
     floor: float  # A row with a smaller SD is rounding error.
     bases: tuple[Array | None, ...] = ()  # Of modes that are nearly all gaps. See `condensed`.
 
-    @property
+    @cached_property
     def divisors(self) -> Array:
         softened = self.scales ** (self.n_rows / (self.n_rows + _FEW_ROWS))
         return np.where(self.scales > _WILD, self.scales, softened)
@@ -113,18 +114,21 @@ class _Slices(NamedTuple):
     roots: Array  # Of the samples' weights, if they have any.
 
     def of(self, rows: Array) -> Array:
-        z = project_on(rows, [None, *self.bases, None]).reshape(len(rows), -1)
+        if self.bases:  # BLAS reads a slab where it lies, with no copy.
+            rows = project_on(self.bases[-1].T @ rows, [None, *self.bases[:-1]])
+        z = rows.reshape(len(rows), -1)
         return z * self.roots[:, None] if self.roots.size else np.ascontiguousarray(z)
 
     def statistics(
         self, contrast: Contrast, members: Array, terms: Array, parallel: bool
     ) -> tuple[Array, Array]:
-        """`row_statistics`, a slab at a time. The members rise, and their terms are (n, Q, R)."""
+        """`row_statistics`, a slab at a time. The members rise, and their terms are (n·Q, R)."""
+        width = len(contrast.mixing)
 
         def in_slab(where: Where) -> tuple[Array, Array]:
             part, start = self.cells[where], where[-1].start
-            own = slice(*np.searchsorted(members, [start, start + part.shape[-1]]))
-            given = terms[own].reshape(-1, terms.shape[-1])
+            first, last = np.searchsorted(members, [start, start + part.shape[-1]])
+            own, given = slice(first, last), terms[first * width : last * width]
             return row_statistics(
                 self.of(part), part.shape[-1], contrast, members[own] - start, given
             )
@@ -132,6 +136,27 @@ class _Slices(NamedTuple):
         parts = share(in_slab, Roles(0, self.cells.ndim - 1).slabs(self.cells.shape), parallel)
         statistics, sizes = map(np.concatenate, zip(*parts, strict=True))
         return statistics, sizes
+
+
+class Ratios(NamedTuple):
+    """Each row's F statistic, and its two degrees of freedom."""
+
+    values: Array
+    above: int
+    below: float
+
+    def p_values(self, parallel: bool = False) -> Array:
+        from scipy.special import fdtrc
+
+        tail = partial(fdtrc, self.above, self.below)
+        parts = [self.values[at : at + _P_VALUES] for at in range(0, len(self.values), _P_VALUES)]
+        return np.concatenate(share(tail, parts, parallel))
+
+    def within(self, cutoff: float) -> Array:
+        """``p_values() <= cutoff``, for the price of one quantile."""
+        from scipy.special import fdtri
+
+        return self.values >= 1.0 / fdtri(self.below, self.above, cutoff)
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,17 +173,10 @@ class RowTest(Record):
     share: float  # and the share of their spread that is real.
     inflation: float = 1.0  # Of the statistic's variance, by a resample's weights.
 
-    def _p_values(
-        self, statistics: Array, sizes: Array, variances: Array, parallel: bool = False
-    ) -> Array:
-        from scipy.special import fdtrc
-
-        noise, count = sizes * variances, max(1, np.count_nonzero(self.directions.any(1)))
-        moderate(noise, self.freedom, self.center, self.share)
-        ratios = statistics * variances * reciprocal(noise) * (self.inflation / count)
-        tail = partial(fdtrc, count, self.freedom / self.share)
-        parts = [ratios[at : at + _P_VALUES] for at in range(0, len(ratios), _P_VALUES)]
-        return np.concatenate(share(tail, parts, parallel))
+    def _ratios(self, statistics: Array, sizes: Array, variances: Array) -> Ratios:
+        pooling = self.freedom, self.center, self.share
+        found = f_ratios(statistics, sizes, variances, self.directions, pooling, self.inflation)
+        return Ratios(*found, self.freedom / self.share)
 
     def p_values(self, cells: Array) -> Array:
         """Of new rows, with NaN in their gaps."""
@@ -167,17 +185,8 @@ class RowTest(Record):
             Contrast(self.scores, self.directions, self.mixing),
         )
         slices = _Slices(rows.cells, self.bases, NOTHING)
-        found = slices.statistics(contrast, _NO_MEMBERS, np.empty((0, 1, 1)), False)
-        return self._p_values(*found, rows.variances)
-
-
-class _MemberModel(NamedTuple):
-    """A Tucker model of the members, without its factor for the samples."""
-
-    bases: list[Array]
-    loadings: Array
-    core: Array
-    total: Array  # The cells, contracted with all of these: scores that are not yet orthonormal.
+        found = slices.statistics(contrast, _NO_MEMBERS, self.mixing[:0], False)
+        return self._ratios(*found, rows.variances).p_values()
 
 
 class Tester(NamedTuple):
@@ -199,42 +208,43 @@ class Tester(NamedTuple):
         rest = [m for m in range(len(self.ranks)) if m not in (own.sample_mode, own.mode)]
         return [own.sample_mode, *rest, own.mode].index(mode)
 
-    def _member_cells(self, members: Array, roots: list[Array], centred: Array) -> Observed:
-        """The members' cells, with each mode's rows multiplied by its roots.
+    def _weighting(self, members: Array, weights: RowWeights | None) -> tuple[Weighting, float]:
+        """Also returns what the weights multiply the statistic's variance by."""
+        own, gains = self.standardizer, self.gains[members]
+        at, roots, centred, inflation = 0, NOTHING, 1.0 / own.divisors, 1.0
+        if weights is not None and weights.mode == own.mode:
+            gains *= np.sqrt(weights.values[members])
+        elif weights is not None:
+            at, roots = self._position(weights.mode), np.sqrt(weights.values)
+            inflation = float(weights.values.dot(weights.values)) / len(roots)
+            centred = centred if at else centred * roots
+        centred *= own.centred / math.sqrt(centred.dot(centred))
+        return Weighting(gains, at, roots, centred), inflation
 
-        Many members of large data are not copied. The other rows are then there too, times zero.
-        """
-        cells, last = self.rows.cells, len(roots) - 1
-        weighted = any(root.size for root in roots[:-1])
-        if is_large(cells) and len(members) > _FEW_MEMBERS * cells.shape[-1] and not weighted:
+    def _member_cells(self, members: Array, weighting: Weighting) -> Observed:
+        """Many members of large data are not copied. The other rows are then there, times zero."""
+        cells = self.rows.cells
+        many = len(members) > _FEW_MEMBERS * cells.shape[-1]
+        if many and is_large(cells) and not weighting.roots.size:
             gains = np.zeros(cells.shape[-1])
-            gains[members] = roots[-1]
+            gains[members] = weighting.gains
             total = float(self.rows.squares @ np.square(gains))
-            return Observed(times_rows(cells, last, gains), total, Labels(cells.shape))
+            return Observed(times_rows(cells, cells.ndim - 1, gains), total, Labels(cells.shape))
         block = cells.take(members, -1)
-        for at, root in enumerate(roots):
-            if root.size:
-                block *= root.reshape(-1, *[1] * (last - at))
-        if self.standardizer.centred and roots[0].size:
-            block -= np.multiply.outer(centred, np.tensordot(centred, block, 1))
-        return Observed.plain(block)
+        total = weigh_members(block.reshape(-1), view_from(block.shape, weighting.mode), weighting)
+        return Observed(block, total, Labels(block.shape))
 
-    def _member_model(
-        self, members: Array, roots: list[Array], centred: Array, n_samples: float, parallel: bool
-    ) -> _MemberModel:
-        data = self._member_cells(members, roots, centred)
+    def _fit_members(
+        self, members: Array, weighting: Weighting, n_samples: float, parallel: bool
+    ) -> SubspaceFitter:
+        data = self._member_cells(members, weighting)
         # The scores leave at least half of the samples to the residual.
         most = max(1, int(n_samples - self.standardizer.centred) // 2)
         first, last = min(self.ranks[0], most), min(self.ranks[-1], len(members))
         fitter = SubspaceFitter(data, make_feasible([first, *self.ranks[1:-1], last]), parallel)
         fitter.sketch(0)
         fitter.run(_ENOUGH / (math.prod(data.labels.shape[:-1]) * len(members)), _SWEEPS)
-        factors, core, _ = fitter.principal_axes()
-        _, *bases, loadings = cast(list[Array], factors)
-        rest = project_on(data.cells, [None, *bases, loadings], parallel)
-        total = rows_along(rest, 0) @ rows_along(core, 0).T
-        loadings = loadings if len(loadings) == len(members) else loadings[members]
-        return _MemberModel(bases, loadings, core, total)
+        return fitter
 
     def run(
         self,
@@ -242,50 +252,34 @@ class Tester(NamedTuple):
         weights: RowWeights | None = None,
         parallel: bool = False,
         held_out: bool = False,
-    ) -> tuple[RowTest, Array]:
+    ) -> tuple[RowTest, Ratios]:
         """Test every row against scores that the ``members`` make, each without its own term.
 
-        With ``held_out``, only the other rows' p-values are valid.
+        With ``held_out``, only the other rows' ratios are valid.
         """
-        own, cells = self.standardizer, self.rows.cells
-        roots = [NOTHING] * (cells.ndim - 1) + [self.gains[members]]
-        centred, n_samples, inflation = 1.0 / own.divisors, float(len(cells)), 1.0
-        if weights is not None:
-            at, root = self._position(weights.mode), np.sqrt(weights.values)
-            if weights.mode == own.mode:
-                roots[at] = roots[at] * root[members]
-            else:
-                roots[at], inflation = root, float(np.square(weights.values).mean())
-            if at == 0:
-                centred, n_samples = centred * root, n_samples / inflation
-        centred *= own.centred / math.sqrt(centred @ centred)
-        bases, loadings, core, total = self._member_model(
-            members, roots, centred, n_samples, parallel
+        own, cells, n_rows = self.standardizer, self.rows.cells, len(self.gains)
+        weighting, inflation = self._weighting(members, weights)
+        roots, n_samples = (
+            (NOTHING, len(cells)) if weighting.mode else (weighting.roots, len(cells) / inflation)
         )
-        bases = [
-            b * root[:, None] if root.size else b for b, root in zip(bases, roots[1:], strict=False)
-        ]
-        slices, rank, n_rows = _Slices(cells, bases, roots[0]), len(core), cells.shape[-1]
-        lines = np.ascontiguousarray(rows_along(core, core.ndim - 1))
-        terms = ((loadings * roots[-1][:, None]) @ lines).reshape(len(members), rank, -1)
-        terms = np.array(terms.transpose(0, 2, 1), order="C")
-        is_member, count = np.zeros(n_rows), min(n_rows, _POOLED_ROWS)
-        is_member[members], pooled_rows = 1.0, np.arange(count) * n_rows // count
-        z = slices.of(cells if count == n_rows else cells.take(pooled_rows, -1))
+        fitter = self._fit_members(members, weighting, n_samples, parallel)
+        total, terms, core = member_terms(fitter.x, fitter.work, members, weighting)
+        bases = cast(list[Array], fitter.split(fitter.work.factors)[1:-1])
+        slices, is_member = _Slices(cells, bases, roots), np.zeros(n_rows)
+        is_member[members], pooled = 1.0, cells
+        if n_rows > _POOLED_ROWS:
+            picked = np.arange(_POOLED_ROWS) * n_rows // _POOLED_ROWS
+            is_member, pooled = is_member[picked], cells.take(picked, -1)
+        z, members = slices.of(pooled), _NO_MEMBERS if held_out else members
         scores, directions, mixing, width = calibrate(
-            z, is_member[pooled_rows], total, terms.reshape(-1, rank), lines, centred
+            z, is_member, total, terms, core, weighting.centred
         )
-        contrast, members = (
-            Contrast(scores, directions, mixing),
-            _NO_MEMBERS if held_out else members,
-        )
-        if count == n_rows:
-            statistics, sizes = row_statistics(
-                z, n_rows, contrast, members, terms.reshape(-1, rank)
-            )
+        contrast = Contrast(scores, directions, mixing)
+        if pooled is cells:
+            statistics, sizes = row_statistics(z, n_rows, contrast, members, terms)
         else:
             statistics, sizes = slices.statistics(contrast, members, terms, parallel)
-        freedom = max(n_samples - rank - own.centred, 1.0) * width
-        pooled = pool_variances(sizes * self.rows.variances, freedom)
-        test = RowTest(own, tuple(bases), *contrast, freedom, *pooled, inflation)
-        return test, test._p_values(statistics, sizes, self.rows.variances, parallel)
+        freedom = max(n_samples - terms.shape[1] - own.centred, 1.0) * width
+        pooling = pool_variances(sizes * self.rows.variances, freedom)
+        test = RowTest(own, tuple(bases), *contrast, freedom, *pooling, inflation)
+        return test, test._ratios(statistics, sizes, self.rows.variances)

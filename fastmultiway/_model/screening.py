@@ -16,7 +16,7 @@ from .._data.storage import Record
 from .noise import NoiseScales, Roles
 from .protocol import Model
 from .row_test import RowTest, Standardizer, Tester, condensed
-from .significance import cutoff_for
+from .significance import FALSE_ALARM, cutoff_for
 
 _FOLDS = 5
 _GROWING_ROUNDS, _MAX_ROUNDS = 2, 5  # After the first, members can only leave, so the rounds end.
@@ -61,10 +61,18 @@ def judge(
     parallel: bool = False,
 ) -> Verdict:
     """One round: test every row against the scores that these members make."""
-    verdict = _verdict(*tester.run(members, weights, parallel), rate)
+    test, ratios = tester.run(members, weights, parallel)
+    verdict = _verdict(test, ratios.p_values(parallel), rate)
     if tester.has_signal and not verdict.passed.any():
         return Verdict(verdict.test, verdict.p_values, float(verdict.p_values.min()))
     return verdict
+
+
+def passes(tester: Tester, members: Array, rate: float | None, weights: RowWeights | None) -> Array:
+    """The rows that `judge` passes. Bonferroni's cutoff needs no p-values to find them."""
+    if rate is not None or tester.has_signal:
+        return judge(tester, members, rate, weights).passed
+    return tester.run(members, weights)[1].within(FALSE_ALARM / len(tester.gains))
 
 
 def cells_to_test(data: Observed) -> Cells:
@@ -114,7 +122,7 @@ def _held_out(tester: Tester, weights: RowWeights | None, parallel: bool) -> tup
     for fold in range(min(_FOLDS, count)):
         members = np.flatnonzero((folds != fold) | (count == 1))
         test, found = tester.run(members, weights, parallel, held_out=count > 1)
-        p_values[folds == fold] = found[folds == fold]
+        p_values[folds == fold] = found._replace(values=found.values[folds == fold]).p_values()
     return test, p_values
 
 

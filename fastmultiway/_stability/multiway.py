@@ -16,7 +16,7 @@ from .._data.observed import NO_WEIGHT, Observed, RowWeights, Source
 from .._model.noise import Roles
 from .._model.penalties import Penalties
 from .._model.protocol import Model
-from .._model.screening import cells_to_test, judge, screen
+from .._model.screening import cells_to_test, passes, screen
 from .._model.sparse import (
     Block,
     Rows,
@@ -104,7 +104,7 @@ class _Job(NamedTuple):
             elif self.tuning is None:
                 passed.append(screen(tester, rate, weights).verdict.passed)
             else:
-                passed.append(judge(tester, full.members, rate, weights).passed)
+                passed.append(passes(tester, full.members, rate, weights))
         return passing(passed)
 
     def _fit(self, drawn: Array, seed: int) -> tuple[Factors, Factors, bool] | None:
