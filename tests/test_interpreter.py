@@ -44,6 +44,11 @@ CASES = {
     "sparse_tucker, rows": partial(cells, fm.sparse_tucker, X, RANKS, penalty="rows"),
     "sparse_tucker, counts": partial(cells, fm.sparse_tucker, X, RANKS, n_nonzero={1: 4}),
     "sparse_tucker, elastic net": partial(cells, fm.sparse_tucker, X, RANKS, l1=0.5, l2=0.1),
+    "tucker, nonnegative": partial(cells, fm.tucker, POSITIVE, RANKS, nonnegative=True),
+    "sparse_tucker, nonnegative": partial(
+        cells, fm.sparse_tucker, POSITIVE, RANKS, nonnegative=True, l1=0.1
+    ),
+    "tucker, smooth": partial(cells, fm.tucker, GAPPY, RANKS, smooth=1),
     "cp, nonnegative": partial(cells, fm.cp, POSITIVE, 2, nonnegative=True),
     "cp, unimodal": partial(cells, fm.cp, POSITIVE, 2, unimodal=1),
     "cp, four modes": partial(cells, fm.cp, POSITIVE.reshape(6, 2, 8, 4), 2),

@@ -131,6 +131,17 @@ def test_stability_finds_the_active_variables(function, ranks, options):
     assert agreement(result.loadings[2].mean(0), x.day) > 0.98
 
 
+def test_mean_curves_are_fitted_with_the_model():
+    assert fm.cp(study(noise=1e-3, level=1.0), 2, smooth="day", center=0).explained > 0.9999
+
+
+def test_wild_cells_are_found_among_scattered_visits():
+    x = study(level=3.0)
+    wild = (np.random.default_rng(0).random(x.shape) < 0.01) & x.notnull().values
+    fit = fm.tucker(x + 50.0 * wild, (2, 2, 2), smooth="day", center=0, robust=True)
+    assert (fit.outliers(x + 50.0 * wild) != wild).sum() <= 2
+
+
 def test_noise_selects_nothing():
     x = study(noise=1e4)
     with pytest.warns(fm.DegeneracyWarning, match="no structure"):

@@ -150,7 +150,7 @@ def choose_penalty(
     used = (inverse * plain).reshape(len(axes), -1).sum(1)
     misfit = rhs - np.einsum("irs,is->ir", grams, splines.basis @ coefficients.T)
     seen = curvatures > 1e-10 * curvatures.max(0)  # The rest were not observed, or not drawn.
-    scatter = (np.square(misfit) * reciprocal(curvatures * seen)).sum(0)
+    scatter = (misfit * reciprocal(curvatures * seen) * misfit).sum(0)
     noise = np.maximum(scatter / np.maximum(seen.sum(0) - used, 1.0), variance)
     bends = ((coefficients @ splines.roughness) * coefficients).sum(1)
     strengths = noise * np.maximum(used - _STRAIGHT, 1e-3) * reciprocal(bends)

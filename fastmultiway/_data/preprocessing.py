@@ -56,7 +56,7 @@ class Preprocessing(Record):
     scale: tuple[int, ...] = ()
     means: tuple[Array, ...] = ()
     scales: tuple[Array, ...] = ()
-    smoothed: bool = False  # Whether the means across the samples are curves along another mode.
+    smoothed: float = 0.0  # If the means across the samples are curves, their penalty.
 
     @classmethod
     def learn(

@@ -12,6 +12,7 @@ from .._algebra.workspace import Solution
 from .._data.checks import Array, within_limit
 from .._data.observed import Observed, Source
 from .._data.pending import NO_COPY
+from .._data.preprocessing import other_modes
 from .means import biased_modes, fit_means
 from .noise import NoiseScales, Roles, ordinary_cells
 from .protocol import Model, Start
@@ -51,6 +52,8 @@ def least_squares(
     modes = [mode for mode in biased_modes(data) if mode not in held]
     if not modes:
         return data, model.fit(data, effort, start, parallel)
+    if data.preprocessing.smoothed:
+        return model.fit_with_mean_curves(data, effort, start)
     rough = effort._replace(tol=max(effort.tol, _FIRST_MEANS if effort.n_starts == 1 else ROUGH))
     first = model.fit(data, rough, start, parallel)
     return fit_means(lambda *state: model.fit(*state, parallel), data, first, effort, modes)
@@ -84,7 +87,10 @@ def _without_gross_cells(source: Source, data: Observed) -> Array:
         cells[np.broadcast_to(source.weights == 0.0, cells.shape)] = np.nan
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # Unobserved fibres.
         for mode in source.center:
-            cells -= (np.nanmedian if data.n_missing else np.median)(cells, mode, keepdims=True)
+            # Where few samples share a day, a wild cell would be its own day's median.
+            pooled = data.preprocessing.smoothed and mode == roles.samples
+            across = other_modes(roles.variables, cells.ndim) if pooled else mode
+            cells -= (np.nanmedian if data.n_missing else np.median)(cells, across, keepdims=True)
     return ordinary_cells(cells, roles)
 
 

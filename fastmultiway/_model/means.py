@@ -30,8 +30,10 @@ _MAIN_EFFECTS = 1e-2  # The size of main effects against that of the loadings' t
 def biased_modes(data: Observed) -> tuple[int, ...]:
     """The centred modes along which the weights vary. Means of scaled slices are left alone."""
     steps, weights = data.preprocessing, data.weights
-    if weights is None or steps.smoothed:
+    if weights is None:
         return ()
+    if steps.smoothed:  # Beside such curves, any other means stay those of the observed cells.
+        return steps.center[:1] * (steps.samples not in steps.scale)
     return tuple(m for m in steps.center if weights.shape[m] > 1 and m not in steps.scale)
 
 

@@ -137,6 +137,12 @@ class Model:
         """The user's cells, to be observed as this model needs."""
         return source
 
+    def fit_with_mean_curves(
+        self, data: Observed, effort: Effort, start: Start
+    ) -> tuple[Observed, Solution]:
+        """The model and its means together, if its `source` has made those curves."""
+        raise NotImplementedError
+
     def test_bases(self, data: Observed) -> tuple[Array | None, ...]:
         """What to contract the data with before rows are tested, or () for nothing."""
         return ()

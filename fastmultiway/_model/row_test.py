@@ -26,6 +26,7 @@ from .._kernels.preprocess import center_across
 from .._kernels.row_test import Contrast, calibrate, f_ratios, row_statistics
 from .._runtime.tasks import share
 from .noise import Roles, clipped_variances
+from .visits import condensed
 
 _WILD = 2.0  # A sample with this many times the typical noise is rescaled before cells are clipped.
 # Other samples' scales count by J / (J + this), since with few rows each row helps to set them.
@@ -35,15 +36,6 @@ _POOLED_ROWS = 256  # Enough to fix the shape of the noise to 1%.
 _FEW_MEMBERS = 0.125  # Up to this share of large data, members are copied out to be fitted.
 _P_VALUES = 4096  # A thread's unit of work.
 _NO_MEMBERS = np.empty(0, np.int64)
-
-
-def condensed(cells: Array, bases: tuple[Array | None, ...]) -> Array:
-    """The observed cells, contracted with any bases. A fibre that has none stays a gap."""
-    if not bases:
-        return cells
-    seen, modes = cells == cells, tuple(m for m, basis in enumerate(bases) if basis is not None)
-    sums = project_on(np.where(seen, cells, 0.0), bases)
-    return np.where(seen.any(modes, keepdims=True), sums, np.nan)
 
 
 class StandardRows(NamedTuple):

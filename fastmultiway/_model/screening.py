@@ -15,8 +15,9 @@ from .._data.preprocessing import reciprocal
 from .._data.storage import Record
 from .noise import NoiseScales, Roles
 from .protocol import Model
-from .row_test import RowTest, Standardizer, Tester, condensed
+from .row_test import RowTest, Standardizer, Tester
 from .significance import FALSE_ALARM, cutoff_for
+from .visits import condensed
 
 _FOLDS = 5
 _GROWING_ROUNDS, _MAX_ROUNDS = 2, 5  # After the first, members can only leave, so the rounds end.

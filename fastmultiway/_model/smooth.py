@@ -16,6 +16,7 @@ from .._algebra.workspace import Factors, Solution
 from .._data.checks import Array
 from .._data.labels import Labels
 from .._data.observed import Observed, Source
+from .._data.preprocessing import reciprocal
 from .._runtime.threads import serial_blas
 from .curves import positions_of
 from .options import read_modes
@@ -23,7 +24,7 @@ from .protocol import Model, ModePenalty, SparseSolution, Start
 from .rules import Scorer
 from .scores import GapRule
 from .smooth_fit import Run, SmoothFitter
-from .smooth_means import SmoothObserver
+from .smooth_means import SmoothObserver, choose_strength, mean_curves
 from .visits import Visits
 
 _FEWEST_POSITIONS = 3  # Any two lie on a straight line.
@@ -31,6 +32,9 @@ _SEARCH_TOL, _SEARCH_SWEEPS = 1e-6, 60  # Enough to tell optima apart.
 _AGREEING, _MOST_STARTS, _SAME = 3, 10, 1e-4
 _TEST_WAVES = 12  # Rows are tested on this many of the smoothest curves, chosen without the data.
 _SCATTERED = 0.5
+# Mean curves have settled when they move by less than this share of the SSE, far inside its noise.
+_MEANS_SETTLE, _MOST_ROUNDS = 1e-4, 30
+_TUNING_ROUNDS = 5  # Their penalty is then held.
 
 
 def read_smooth(smooth: Any, labels: Labels) -> tuple[Splines, ...]:
@@ -121,12 +125,59 @@ class SmoothModel(Model):
             best = fitter.descend(last, effort._replace(max_iter=best.n_iter + effort.max_iter))
         return best._replace(sse=fitter.sse(best)), agreeing, len(runs)
 
+    @serial_blas()
+    def fit_with_mean_curves(
+        self, data: Observed, effort: Effort, start: Start
+    ) -> tuple[Observed, Solution]:
+        """The means of the data hold some of the model, as few samples share a day. Put it back."""
+        rough = effort._replace(tol=max(effort.tol, _SEARCH_TOL))
+        solution, fitter, steps = (
+            self.fit(data, rough, start),
+            self.fitter(data),
+            data.preprocessing,
+        )
+        visits, given, moved = fitter.visits, data.row_weights, data
+        if visits.modes[0] != steps.samples:  # In this block, other modes leave fewer visits.
+            return data, self.fit(data, effort._replace(n_starts=1), solution)
+        splines = self.splines[self.smooth().index(visits.modes[1])]
+        weights, seen = visits.gather(data.all_weights), np.unique(visits.rows[0])
+        shares = given.values[seen] if given and given.mode == steps.samples else None
+        days, strength = visits.rows[1], steps.smoothed
+        first = steps.means[0] * reciprocal(steps.unit)
+        means = visits.gather(first)
+        uncentred = fitter.cells + means
+        for count in range(_MOST_ROUNDS):
+            factors, core, *_ = self.explicit(solution, fitter)
+            scores = factors[steps.samples]
+            factors[steps.samples] = scores - np.average(scores[seen], 0, shares)
+            left = uncentred - fitter.model(factors, core)
+            if count < _TUNING_ROUNDS:
+                strength = choose_strength(left, weights, days, splines)
+            curves = mean_curves(left, weights, days, splines, strength)
+            change, means = curves[days] - means, curves[days]
+            cells = (uncentred - means) * (weights > 0.0)
+            total = float(np.vdot(cells * weights, cells))
+            moved = data._replace(values=visits.scatter(cells), total=total)
+            done = np.vdot(change * weights, change) <= _MEANS_SETTLE * solution.sse + 1e-12 * total
+            solution = self.fit(moved, (effort if done else rough)._replace(n_starts=1), solution)
+            if done:
+                break
+        shift = (np.moveaxis(curves[None], (0, 1), visits.modes) - first) * steps.unit
+        steps = dataclasses.replace(steps, means=(steps.means[0] + shift, *steps.means[1:]))
+        moved = moved._replace(preprocessing=steps)
+        return moved.canonical() if data.values.flags.c_contiguous else moved, solution
+
     def test_bases(self, data: Observed) -> tuple[Array | None, ...]:
         visits = Visits.of(data, self.smooth())
         if visits.share >= _SCATTERED:
             return ()
-        waves = {own.mode: own.waves[:, :_TEST_WAVES] for own in self.splines}
-        return tuple(waves.get(m) if m in visits.modes else None for m in range(len(self.ranks)))
+        if len(visits.modes) == 1:
+            return ()
+        # A sample can tell no more curves apart than it has visits.
+        days, typical = visits.modes[1], np.median(np.unique(visits.rows[0], return_counts=True)[1])
+        count = max(min(int(typical), _TEST_WAVES), self.ranks[days], _FEWEST_POSITIONS)
+        waves = self.splines[self.smooth().index(days)].waves[:, :count]
+        return tuple(waves if mode == days else None for mode in range(len(self.ranks)))
 
     def fills_gaps(self) -> bool:
         return True
@@ -142,7 +193,7 @@ class SmoothModel(Model):
             return np.ascontiguousarray(project_on(data.values, bases))
         fitter = self.fitter(data)
         visits, run = fitter.visits, self.explicit(dense, fitter)
-        left = fitter.residuals(run.factors, run.core).reshape(fitter.cells.shape)
+        left = fitter.cells - fitter.model(run.factors, run.core)
         left *= visits.gather(data.weights) / data.weights.max()
         cells = visits.contract(left, bases) + expand(dense.core, _in_bases(dense.factors, bases))
         return np.ascontiguousarray(cells)

@@ -193,10 +193,7 @@ class SmoothFitter:
     def _with_core(self, run: Run, moments: Moments) -> Run:
         """The least-squares core, which undoes any shrinkage. ``moments`` are the right side's."""
         (pulls, grams), design = moments, self._design(run.factors, self.sides[1], 1)
-        if len(grams) == 1:
-            squares = (design.T @ design).reshape(1, -1)
-        else:
-            squares = pair_products(design)
+        squares = (design.T @ design).reshape(1, -1) if len(grams) == 1 else pair_products(design)
         left, right, grams = pulls.shape[1], design.shape[1], grams.reshape(len(grams), -1)
         if self.diagonal:
             system, rhs = (grams * squares).sum(0).reshape(left, left), (pulls * design).sum(0)
@@ -239,8 +236,7 @@ class SmoothFitter:
                 factors.append(factor * reciprocal(np.linalg.norm(factor, axis=0)))
             else:
                 factors.append(_polar(factor))
-        size = math.sqrt(self.data.total) * 1e-3
-        run = Run(factors, np.full(self.ranks[0], size), 0.0, {})
+        run = Run(factors, np.full(self.ranks[0], 1e-3 * math.sqrt(self.data.total)), 0.0, {})
         run = self._with_core(run, self._moments(factors, 1))
         return run._replace(sse=min(run.sse, self.data.total))
 
@@ -278,7 +274,7 @@ class SmoothFitter:
             ahead = self._ahead(run, last, momentum(streak)) if streak else run
             last, run = run, self._sweep(ahead)
             change = self._distance(run, last)
-            if change <= effort.tol * run.sse + _ROUNDING**1.5 * self.data.total:
+            if change <= effort.tol * run.sse + 0.1 * _ROUNDING * self.data.total:
                 if not streak:
                     return run._replace(converged=True)
                 streak = 0
@@ -292,11 +288,11 @@ class SmoothFitter:
             streak, before = next_streak(streak, bool(helped and slow)), change
         return run._replace(converged=False)
 
-    def residuals(self, factors: Sequence[Array], core: Array) -> Array:
-        """Of each visit's cells."""
+    def model(self, factors: Sequence[Array], core: Array) -> Array:
+        """Its values at each visit, shaped as the cells."""
         left, right = self._designs(factors, core)
-        return self.cells.reshape(self.weighted.shape) - left @ right.T
+        return (left @ right.T).reshape(self.cells.shape)
 
     def sse(self, run: Run) -> float:
-        residuals = self.residuals(run.factors, run.core)
+        residuals = (self.cells - self.model(run.factors, run.core)).reshape(self.weighted.shape)
         return float(np.vdot(residuals * self.weights, residuals))

@@ -37,7 +37,7 @@ def _with_row_weights(source: Source, visits: Visits, weights: Array, rows: Rows
     return weights * take_rows(visits.gather(source.row_weights.spread(len(visits.shape))), rows)
 
 
-def _mean_curves(
+def mean_curves(
     cells: Array, weights: Array, days: Array, splines: Splines, strength: float
 ) -> Array:
     """Each variable's penalised regression on the splines, of shape (days, rest...)."""
@@ -58,7 +58,7 @@ def _mean_curves(
     return (splines.basis @ coefficients + levels).reshape(size, *cells.shape[1:])
 
 
-def _choose_strength(cells: Array, weights: Array, days: Array, splines: Splines) -> float:
+def choose_strength(cells: Array, weights: Array, days: Array, splines: Splines) -> float:
     """By generalised cross-validation, in which every variable counts alike."""
     weights = np.broadcast_to(weights, cells.shape).reshape(len(cells), -1)
     cells, roots = cells.reshape(weights.shape), np.sqrt(weights.mean(1) / weights.mean(1).sum())
@@ -111,9 +111,9 @@ class SmoothObserver(NamedTuple):
         own, (cells, weights) = splines[smooth.index(days)], _gathered(source, visits)
         weights = _with_row_weights(source, visits, weights)
         with np.errstate(all="ignore"):  # Infinite and huge cells are refused later.
-            return cls(smooth, visits, own, _choose_strength(cells, weights, visits.rows[1], own))
+            return cls(smooth, visits, own, choose_strength(cells, weights, visits.rows[1], own))
 
-    def __call__(self, source: Source, rows: Rows | None, parallel: bool) -> Observed:
+    def __call__(self, source: Source, rows: Rows | None, parallel: bool, /) -> Observed:
         """All the data, or the block of these rows of each mode."""
         plain, visits = source._replace(observer=None), self.visits
         if visits is None:
@@ -122,7 +122,7 @@ class SmoothObserver(NamedTuple):
             data = self._by_visits(plain, visits, rows or [None] * len(visits.shape))
             data = data.canonical()._replace(labels=source.labels) if rows is None else data
         else:
-            data = self._by_cells(plain, visits).take(rows or ())
+            data = self._by_cells(plain, visits).take(rows or [None] * len(visits.shape))
         return data._replace(
             unobserved=tuple(
                 u[:0] if m in self.smooth else u for m, u in enumerate(data.unobserved)
@@ -132,7 +132,7 @@ class SmoothObserver(NamedTuple):
     def _means(self, visits: Visits, cells: Array, weights: Array) -> Array:
         """Shaped to broadcast against the data."""
         assert self.splines is not None
-        curves = _mean_curves(cells, weights, visits.rows[1], self.splines, self.strength)
+        curves = mean_curves(cells, weights, visits.rows[1], self.splines, self.strength)
         return np.moveaxis(curves[None], (0, 1), visits.modes)
 
     def _by_cells(self, source: Source, visits: Visits) -> Observed:
@@ -146,7 +146,7 @@ class SmoothObserver(NamedTuple):
         data = source._replace(values=source.values - means, center=others).observe()
         steps = data.preprocessing
         steps = dataclasses.replace(
-            steps, center=(samples, *others), means=(means, *steps.means), smoothed=True
+            steps, center=(samples, *others), means=(means, *steps.means), smoothed=self.strength
         )
         return data._replace(preprocessing=steps)
 
@@ -172,7 +172,7 @@ class SmoothObserver(NamedTuple):
         late = [chosen if early[m] is None else None for m, chosen in enumerate(rows)]
         steps = Preprocessing(
             source.center, source.scale, tuple(take_rows(part, late) for part in means),
-            tuple(take_rows(part, late) for part in scales), smoothed=bool(means),
+            tuple(take_rows(part, late) for part in scales), smoothed=self.strength,
         )  # fmt: skip
         kept = [None, *(late[m] for m in visits.rest)]
         if (chosen := rows[samples]) is not None:

@@ -25,11 +25,12 @@ class Visits(NamedTuple):
         pairs = [(m, s) for s in smooth for m in range(count) if m != s]
         for modes in pairs if count > 2 else [(0,)]:
             rest = tuple(m for m in range(count) if m not in modes)
-            pattern = seen.any(rest, keepdims=True)
+            pattern = np.asarray(seen.any(rest, keepdims=True))
             varying = sum(seen.shape[m] > 1 for m in rest)
             options.append((float(pattern.mean()), varying, modes, pattern))
         *_, modes, pattern = min(options, key=lambda option: option[:3])
-        pattern = np.moveaxis(pattern, modes, range(len(modes)))[(..., *[0] * (count - len(modes)))]
+        pattern = np.moveaxis(pattern, modes, range(len(modes)))
+        pattern = pattern.reshape(pattern.shape[: len(modes)])
         return cls(shape, modes, np.nonzero(np.broadcast_to(pattern, [shape[m] for m in modes])))
 
     @classmethod
@@ -76,6 +77,27 @@ class Visits(NamedTuple):
         sums = sums.reshape(*sums.shape[: len(self.modes)], *cells.shape[1:])
         sums = project_on(sums, [bases[first]])
         return np.moveaxis(sums, range(len(self.modes)), self.modes)
+
+
+def condensed(cells: Array, bases: Sequence[Array | None]) -> Array:
+    """Cells with NaN in the gaps, contracted with the one basis that is given, if any.
+
+    The basis is first made orthonormal over each sample's own visits, which keeps noise white. A
+    fibre with no observed cell stays a gap.
+    """
+    if not bases:
+        return cells
+    ((days, basis),) = ((mode, basis) for mode, basis in enumerate(bases) if basis is not None)
+    visits = Visits.find(cells == cells, cells.shape, [days])
+    lines = visits.gather(cells)
+    sums = np.full((cells.shape[visits.modes[0]], basis.shape[1], *lines.shape[1:]), np.nan)
+    samples, firsts = np.unique(visits.rows[0], return_index=True)
+    parts = np.split(visits.rows[1], firsts[1:]), np.split(lines, firsts[1:])
+    for sample, rows, own in zip(samples, *parts, strict=False):
+        left, _, right = np.linalg.svd(basis[rows], full_matrices=False)
+        found = np.tensordot(left @ right, np.nan_to_num(own), (0, 0))
+        sums[sample] = np.where((own == own).any(0), found, np.nan)
+    return np.ascontiguousarray(np.moveaxis(sums, (0, 1), visits.modes))
 
 
 def membership(rows: Array, size: int, weights: Array | None = None) -> Any:

@@ -103,6 +103,6 @@ def _warn_of_empty_components(fit: TuckerFit) -> None:
     )
     if used != fit.ranks:
         warn(
-            f"Under nonnegative, the core uses only {used} of the ranks {fit.ranks}. Lower them, or "
-            "constrain fewer modes if many cells are negative."
+            f"Under nonnegative, the core uses only {used} of the ranks {fit.ranks}. Lower them, "
+            "or constrain fewer modes if many cells are negative."
         )

@@ -66,8 +66,8 @@ class NonnegativeTucker(Tucker):
             # A fit without constraints bounds ours, as far as it is the best of its kind.
             bound = free.sse * (data.weights is None and free.n_iter <= 5)
         earlier = start.extras if isinstance(start, Solution) else None
-        anchored = earlier.modes if isinstance(earlier, Anchors) else ()
-        anchored = [mode for mode in anchored if mode in fitter.reduced]
+        known = earlier.modes if isinstance(earlier, Anchors) else ()
+        anchored = [mode for mode in known if mode in fitter.reduced]
         return self.canonical(fitter.search(first, effort, bound, random, anchored), data)
 
     def fit_sparse(

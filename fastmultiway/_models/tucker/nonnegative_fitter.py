@@ -21,9 +21,9 @@ _SEARCH_TOL, _SEARCH_SWEEPS = 1e-7, 500  # Enough to tell optima apart.
 _SAME = 1e-4  # Rough fits whose SSEs are within this share are one optimum.
 _AGREEING, _LEAST_STARTS, _MOST_STARTS = 3, 8, 24
 _BUDGET = 2e10  # Multiplications for starts beyond the least: a few seconds.
-# With a free core, columns can merge while the core grows, and so escape the constraint. They have
-# merged when a unit combination of them is shorter than this, which is checked every so many sweeps.
-_MERGED, _WATCHED_SWEEPS = 0.05, 200
+# With a free core, columns can merge while the core grows, and so escape the constraint. Their
+# separation shows it: when below the first limit, or below the second in a fit that crawls.
+_MERGED, _MERGING, _WATCHED_SWEEPS = 0.05, 0.25, 200
 _PRICE = 2.0  # What keeping them apart may cost, in noise variances for each loading.
 _WILD = 3.0  # A model that exceeds the largest cell by this factor is growing in the gaps.
 _RIDGE, _LEAST_NOISE = 5.0, 1e-12
@@ -64,6 +64,7 @@ class NonnegativeFitter:
         self.data, self.ranks, self.modes, shape = data, ranks, modes, data.values.shape
         self.anchored: tuple[int, ...] = ()
         self.watching = not core  # For columns that merge.
+        self.crawling = False
         self.reduced = [m for m, rank in enumerate(ranks) if rank]
         self.unreduced = [m for m, rank in enumerate(ranks) if not rank]
         own, weights = np.array([ranks[m] for m in self.reduced]), data.all_weights
@@ -138,15 +139,23 @@ class NonnegativeFitter:
                 start[mode] = columns + _INSIDE * columns.max(0) * random.random(columns.shape)
         return start
 
+    def _separations(self) -> dict[int, float]:
+        """Of each watched factor: the length of the shortest unit combination of its columns."""
+        factors, found = self.split(self.cells.work.factors), {}
+        for mode in set(self.modes) - set(self.anchored) if self.watching else ():
+            if (f := factors[mode]) is not None and (f := f[:, f.any(0)]).size:
+                found[mode] = math.sqrt(max(np.linalg.eigvalsh(f.T @ f)[0], 0.0))
+        return found
+
     def _merged(self) -> list[int]:
         """The modes in which a free core has let non-negative columns grow alike."""
-        if not self.watching:
-            return []
-        factors, merged = self.split(self.cells.work.factors), []
-        for mode in set(self.modes) - set(self.anchored):
-            if (f := factors[mode]) is not None and (f := f[:, f.any(0)]).size:
-                merged += [mode] * bool(np.linalg.eigvalsh(f.T @ f)[0] < _MERGED**2)
-        return merged
+        least = _MERGING if self.crawling else _MERGED
+        return [mode for mode, apart in self._separations().items() if apart < least]
+
+    def _is_dearer(self, apart: Solution, merging: Solution) -> bool:
+        """Whether separate columns cost more than merging ones could gain from noise."""
+        price = _PRICE * self.cells.plan.n_loadings / self.data.n_observed
+        return apart.sse > merging.sse * (1.0 + price)
 
     def anchor(self, modes: Sequence[int]) -> None:
         """Give each column of these factors a row of its own, which keeps them apart."""
@@ -181,6 +190,7 @@ class NonnegativeFitter:
                 self.problem, before, streak, tol, len(part)
             )
             n_iter += taken
+            self.crawling = not done and n_iter > _WATCHED_SWEEPS
             report(taken)
             if done or self._merged():
                 break
@@ -195,7 +205,7 @@ class NonnegativeFitter:
             self.anchor(merged)
             found, free = self.descend(effort.tol, effort.max_iter), found
             # Merging gains only noise if the components have rows of their own. Otherwise it stays.
-            if found.sse > free.sse * (1.0 + _PRICE * start.size / data.n_observed):
+            if self._is_dearer(found, free):
                 self.problem, self.anchored, self.cells.work.factors[:] = before
                 self.watching = False
                 note_factors(self.problem)
@@ -235,6 +245,7 @@ class NonnegativeFitter:
         best, agreeing, spent = self.descend(*limits), 1, 0.0
         if self._merged():  # Then other starts would too.
             return best
+        apart = self._separations()
         for done in range(1, effort.n_starts or _MOST_STARTS):
             slack = _SAME * abs(best.sse) + 1e-13 * self.data.total
             enough = done >= _LEAST_STARTS and (agreeing >= _AGREEING or spent > _BUDGET)
@@ -243,7 +254,8 @@ class NonnegativeFitter:
             self.start_from((), random)
             found = self.descend(*limits)
             spent += found.n_iter * self.cost
-            if self._merged():
+            narrower = any(own < 0.5 * apart.get(m, 0.0) for m, own in self._separations().items())
+            if self._merged() or (narrower and not self._is_dearer(best, found)):
                 continue
             if found.sse < best.sse - slack:  # A tie goes to the first start, the simplest.
                 best, agreeing = found, 1

@@ -36,7 +36,7 @@ class Selection:
         self.loadings: dict[int, Array] = {}  # What each rule last gave.
 
     def _standard(self, mode: int) -> tuple[Array, Array, Array]:
-        """A mode's Gram matrix and right-hand sides for rows of H of length 1, and their lengths."""
+        """A mode's Gram matrix and right-hand sides for unit rows of H, and their lengths."""
         problems = mode_problems(self.fitter.problem, self.fitter.place(mode))
         gram, rhs, given = unpack(problems)[0], problems.rhs, self.fitter.data.row_weights
         if given is not None and given.mode == mode:  # A row's own weight changes nothing for it.
