@@ -12,7 +12,9 @@ import fastmultiway as fm
 data = load_covid19_serology()
 x = np.asarray(data.tensor)
 
-result = fm.tucker_stability(x, (4, 3, 4), center=0, l1={1: "auto", 2: "auto"}, rng=0)
+choice = fm.select_ranks(x, center=0)
+print(f"Ranks {choice.ranks}. {choice.reason}\n")
+result = fm.tucker_stability(x, choice.ranks, center=0, rng=0)
 print(result.fit.summary())
 
 for mode, title in ((1, "Antigen"), (2, "Receptor")):

@@ -17,6 +17,7 @@ from .._kernels.noise import clipped_squares, moderate, pool_variances
 from .._runtime.tasks import share
 
 _ROUNDS = 3  # Each takes a wild cell's pull on a variance down by a factor of cells / 9.
+_NEW_ROW_ROUNDS = 16  # A new row has no other rows' scales to start from.
 _LEAST_SCALE = 0.5  # Of the typical sample's. A sample that fits exactly must not take over.
 _THICKNESS = 4  # Of the slabs of rows, whose many passes still stay in the cache.
 _ORDINARY = 1.2  # A sample with a scale up to this keeps its full weight.
@@ -66,11 +67,11 @@ def _mean(sums: Array) -> Array:
     return sums[0] * reciprocal(sums[1])  # type: ignore[no-any-return]
 
 
-def clipped_variances(lines: Array, n_rows: int, samples: Array) -> Array:
+def clipped_variances(lines: Array, n_rows: int, samples: Array, rounds: int = _ROUNDS) -> Array:
     """Each row's mean square over the samples' variances, with wild cells clipped."""
     largest = max(np.fmax.reduce(lines, None), -np.fmin.reduce(lines, None))
     rows = np.full(n_rows, largest**2 / samples.min() if largest > 0.0 else 0.0)
-    for _ in range(_ROUNDS + 1):  # The first clips nothing.
+    for _ in range(rounds + 1):  # The first clips nothing.
         rows *= _mean(_sums(lines, samples, rows)[1])
     return rows
 
@@ -146,7 +147,7 @@ class NoiseScales(Record):
         known = self.rows if mode == roles.samples else self.samples
         lines = Roles(sum(roles) - mode, mode).lines(residuals)
         own = clipped_variances(
-            lines, residuals.shape[mode], np.square(np.where(known, known, np.inf))
+            lines, residuals.shape[mode], np.square(np.where(known, known, np.inf)), _NEW_ROW_ROUNDS
         )
         if mode == roles.samples:
             return NoiseScales(*roles, np.maximum(np.sqrt(own), _LEAST_SCALE), self.rows)
