@@ -65,7 +65,7 @@ HEADLINES = {
     "sparse_statis_dual": "Sparse STATIS-dual",
 }
 _ROUNDS, _SPELL, _REST = 5, 0.1, 0.1
-_BUDGET = 2.5  # Seconds. A race starts no further round after these.
+_BUDGET = 1.5  # Seconds. A race starts no further round after these.
 _GRACE = 0.3  # Seconds that a rival may lag the fastest before it is stopped, for its imports.
 
 

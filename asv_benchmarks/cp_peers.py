@@ -15,6 +15,7 @@ from .benchmarks.job import Job
 from .peers import RESAMPLES, STARTS, TOL, Rival
 
 MAX_ITER = 2000
+_REFITS = 25  # They stand for all the resamples.
 _TENSORLY = {"tol": TOL, "n_iter_max": MAX_ITER, "random_state": 0}
 _TENSORTOOLS = {"tol": TOL, "max_iter": MAX_ITER, "random_state": 0, "verbose": False}
 
@@ -90,11 +91,13 @@ def parafac2(job: Job) -> dict[str, Rival]:
 
 def refits(job: Job) -> dict[str, Rival]:
     x, rank = job.run.args
-    draws = np.random.default_rng(0).integers(len(x), size=(RESAMPLES, len(x)))
+    draws = np.random.default_rng(0).integers(len(x), size=(_REFITS, len(x)))
     each = [cp(Job(partial(job.run.func, x[rows], rank), job.loss)) for rows in draws]
     return {
-        f"100 dense refits by {name}": Rival(
-            lambda name=name: [rivals[name].run() for rivals in each], lambda _: np.nan
+        f"100 dense refits by {name}, from the time of {_REFITS}": Rival(
+            lambda name=name: [rivals[name].run() for rivals in each],
+            lambda _: np.nan,
+            RESAMPLES / _REFITS,
         )
         for name in each[0]
     }

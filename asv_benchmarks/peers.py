@@ -89,7 +89,7 @@ def omics(job: Job) -> dict[str, Rival]:
 def omics_refits(job: Job) -> dict[str, Rival]:
     """All the refits would take minutes, so a few stand for them."""
     x = job.run.args[0]
-    draws = np.random.default_rng(0).integers(len(x), size=(2, len(x)))
+    draws = np.random.default_rng(0).integers(len(x), size=(1 if np.isnan(x).any() else 3, len(x)))
     rival = Rival(
         lambda: [_omics_fit(x[rows]) for rows in draws], lambda _: np.nan, RESAMPLES / len(draws)
     )
