@@ -290,7 +290,7 @@ def intervals(
     n_rows: int | None = None,
     ax: Any = None,
 ) -> Any:
-    """One component's loadings, with their percentile intervals.
+    """One component's loadings, with their intervals from resampling.
 
     An ordered mode gets a curve with a band, and a long one its leading ``n_rows``.
 
