@@ -16,4 +16,4 @@ plugins:
             show_source: false
             show_root_heading: true
             heading_level: 2
-            filters: ["!^_", "!^(of|kinds|warn_of_trouble|figures|count|index)$"]
+            filters: ["!^_", "!^(figures|count|index)$"]

@@ -1,4 +1,4 @@
-"""Sparse, stable multiway statistics: Tucker3, CenetTucker and STATIS-dual."""
+"""Sparse, stable multiway statistics: Tucker, CP, PARAFAC2 and STATIS-dual."""
 
 import importlib
 from typing import Any
@@ -52,7 +52,7 @@ from .simulation import (
     simulate_tucker,
 )
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "CPFit",

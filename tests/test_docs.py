@@ -14,7 +14,7 @@ TRUE_TAXA = ", ".join(f"taxon{k}" for k in range(1, 11))
 @pytest.mark.parametrize(
     ("arguments", "expected"),
     [
-        (["quickstart.py"], "Receptor component 4"),
+        (["quickstart.py"], "Receptor component 3"),
         (["tucker3_tutorial.py"], "The elbow of its printed table is (2, 2, 1)"),
         (["sparse_statis_dual.py"], "flavanoids"),
         (["fluorescence.py"], "Split halves"),
