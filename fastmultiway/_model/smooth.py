@@ -75,7 +75,7 @@ class SmoothModel(Model):
                 where = source.labels.phrase(own.mode).capitalize()
                 raise ValueError(f"{where} is smooth, so it cannot be split. Use another mode.")
         with serial_blas():
-            return source._replace(observer=SmoothObserver.of(source, self.splines))
+            return source._replace(observer=SmoothObserver.of(source, self.splines).observe)
 
     def largest_ranks(self, shape: Sequence[int]) -> Ranks:
         sizes = {own.mode: own.waves.shape[1] for own in self.splines}

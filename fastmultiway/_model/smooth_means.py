@@ -113,7 +113,7 @@ class SmoothObserver(NamedTuple):
         with np.errstate(all="ignore"):  # Infinite and huge cells are refused later.
             return cls(smooth, visits, own, choose_strength(cells, weights, visits.rows[1], own))
 
-    def __call__(self, source: Source, rows: Rows | None, parallel: bool, /) -> Observed:
+    def observe(self, source: Source, rows: Rows | None, parallel: bool) -> Observed:
         """All the data, or the block of these rows of each mode."""
         plain, visits = source._replace(observer=None), self.visits
         if visits is None:
