@@ -13,14 +13,14 @@ from .._data.observed import Observed
 from .._kernels.projection import NO_ANCHOR
 from .._kernels.starts import complete_start, sketch_start
 from .._kernels.subspaces import PROGRESS, advance
-from .._runtime.tasks import report, slices
+from .._runtime.tasks import checkpoint, report, slices
 from .ranks import Ranks
 from .tensors import contracted
 from .workspace import Factors, Fitter, Solution, residual_ss
 
 ROUGH = 1e-7  # The tolerance at which starts are compared.
 _COSTLY_CELLS = 1 << 19
-_TRIAL_SWEEPS, _SHORTCUTS, _INNER_SWEEPS = 4, 4, 100
+_TRIAL_SWEEPS, _SHORTCUTS, _INNER_SWEEPS = 20, 4, 100
 
 
 class Effort(NamedTuple):
@@ -78,7 +78,7 @@ class SubspaceFitter(Fitter):
     def run(self, tol: float, max_iter: int, known: Attempt | None = None) -> bool:
         total = self.data.total
         floor = known.sse * (1.0 - 0.1 * self.resolution) if known else 0.0
-        self.record[0] = total, tol, floor, total, 0.0, 0, 0, 0, 0  # In the order of `PROGRESS`.
+        self.record[0] = total, tol, floor, total, 0.0, 0, 0, 0, 0, 0  # As in `PROGRESS`.
         for sweeps in slices(max_iter, self.plan.sweep_cost):
             converged = self._advance(known.loadings if known else NOTHING, len(sweeps))
             report(self.n_sweeps - sweeps.start)
@@ -123,13 +123,25 @@ class SubspaceFitter(Fitter):
         sse = residual_ss(self.data, core, factors, self.data.total - energy)
         return Solution(factors, core, sse, converged, done)
 
+    def _run_gently(self, tol: float) -> bool:
+        """Sweep with little momentum, for as long as the gains fall fast."""
+        self.run(tol, 0)
+        self.progress["gentle"] = 1
+        while self.progress["gentle"] and self.n_sweeps < _TRIAL_SWEEPS:
+            checkpoint()
+            converged = self._advance(NOTHING, 1)
+            report(1)
+            if converged:
+                return True
+        return False
+
     def _take_shortcuts(self, effort: Effort) -> tuple[bool, int]:
         """Return whether the fit has converged, and the sweeps over the whole tensor so far.
 
         Slow progress often involves only some modes. With a settled mode contracted away, the
         others converge on a tensor many times smaller.
         """
-        converged, done = self.run(effort.tol, _TRIAL_SWEEPS), self.n_sweeps
+        converged, done = self._run_gently(effort.tol), self.n_sweeps
         for _ in range(0 if converged else _SHORTCUTS):
             before = self.work.factors.copy()
             converged, done = self.run(effort.tol, 2), done + self.n_sweeps

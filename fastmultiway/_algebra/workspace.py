@@ -20,6 +20,7 @@ from .tensors import cut_rows, expand, expand_slab, project_on, residual_blocks,
 Factors = Sequence[Array | None]  # None leaves a mode unreduced.
 
 _LARGE_CELLS = 1 << 21
+_HEAVY_CELLS = 1 << 25  # A partial product of 256 MB.
 _CANCELLATION = 1e-5  # Below this share of the total, a difference of sums has too few digits.
 _SMALL_CORE = 0.01  # Of the data's size.
 _TAME = 10.0  # Terms up to this many times the total cost their sum one digit more.
@@ -77,7 +78,8 @@ def _anchor_for(mode: int, shape: Sequence[int], ranks: Ranks) -> int:
     def cost(anchor: int) -> float:
         shrink, rank = ranks[anchor] / shape[anchor], ranks[anchor]
         uses = sum(1 for k in range((anchor - mode) % len(shape)) if ranks[(mode + k) % len(shape)])
-        heavy = math.prod(shape) > _LARGE_CELLS and shrink > 0.1  # Then memory decides.
+        cells = math.prod(shape)  # If the product is heavy, memory decides.
+        heavy = (cells > _LARGE_CELLS and shrink > 0.1) or cells * shrink > _HEAVY_CELLS
         padded = -(-rank // 4) * 4 if anchor == len(shape) - 1 else max(rank, 4)
         return 1e6 * shrink if heavy else (padded + shrink * uses * 12.0) / max(uses, 1)
 

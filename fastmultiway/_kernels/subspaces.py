@@ -39,6 +39,9 @@ from .starts import power_step
 JOINED = 0.01  # Squared sines of the angles between two fits' subspaces, summed.
 ROUNDING = 4e-15  # Of the total: the error of an SSE that is found as a difference of sums.
 _FAST = 0.05  # A sweep that gains less than this share of the last needs no momentum.
+# While each sweep gains less than this share of the last, more momentum than this overshoots.
+_STEADY, _GENTLE = 0.3, 0.07
+_OPENING_SWEEPS = 3  # Their gains do not yet tell the rate.
 _FORECAST_SLACK = 100.0  # The forecast of the next gain runs about this many times too high,
 _FORECAST_LIMIT = 1e-8  # but it is trusted only below this share of the SSE.
 _NEARLY_EXACT = 1e-10  # With an SSE below this share of the total, small components can hide.
@@ -49,9 +52,7 @@ _INNER_ROUNDING = 1e-13  # or this share of the sum of squares.
 _TALL = 64  # With this many rows for each column, steps on the Gram matrix cost next to nothing.
 _GRAM_WIDTH = 4  # Forming it costs as much as a step at this many columns for each component.
 _GRAM_STEPS = 12
-_WEAKEST = (
-    1e-5  # Of the core's sum of squares. The Gram matrix keeps 11 digits of that.
-)
+_WEAKEST = 1e-5  # Of the core's sum of squares. The Gram matrix keeps 11 digits of that.
 
 PROGRESS = np.dtype(
     [
@@ -64,6 +65,7 @@ PROGRESS = np.dtype(
         ("streak", np.int64),  # Extrapolated sweeps since the last restart.
         ("quiet", np.int64),  # Sweeps in a row that gained less than the tolerance.
         ("joined", np.int64),
+        ("gentle", np.int64),  # Whether momentum is held down, as it is until gains stop falling.
     ]
 )
 Progress = Annotated[Any, from_dtype(PROGRESS)]
@@ -182,13 +184,17 @@ def advance(
     total, tolerance = progress.total, progress.tolerance
     for _ in range(sweeps):
         plain = progress.streak == 0
+        weight = min(momentum(progress.streak), _GENTLE if progress.gentle else 1.0)
         before, after, contraction = _sweep(
-            x, work, previous, momentum(progress.streak), plain and progress.sweeps > 0
+            x, work, previous, weight, plain and progress.sweeps > 0
         )
         sse = total - after
         gain = progress.sse - sse if progress.sweeps else after - before
         size = abs(gain)
         fast = plain and size < _FAST * progress.gain
+        steady = progress.gentle != 0 and size < _STEADY * progress.gain
+        if not steady and progress.sweeps >= _OPENING_SWEEPS:
+            progress.gentle = 0
         quiet = size <= tolerance * sse + ROUNDING * total
         if fast and contraction < _FAST:
             # No slow direction can hide, so the next gain can be foreseen, which saves a sweep.
@@ -200,7 +206,7 @@ def advance(
         progress.streak = next_streak(progress.streak, slow and gain >= 0.0)
         progress.sse, progress.gain = sse, size
         progress.sweeps += 1
-        if progress.quiet >= (1 if fast and sse > _NEARLY_EXACT * total else 2):
+        if progress.quiet >= (1 if (fast or steady) and sse > _NEARLY_EXACT * total else 2):
             return True
         if known.size and sse >= progress.known_sse and distance(work, known) < JOINED:
             progress.joined = 1
