@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._data.checks import Array
-from .._kernels.columns import signed_columns, to_unit_length
+from .._kernels.columns import nearest_columns, to_unit_length
 
 
 def best_matching(scores: Array) -> Array:
@@ -24,6 +24,11 @@ def align(loadings: Array, reference: Array) -> Array:
 
     ``reference`` has at most R columns. A column of zeros stays zero.
     """
-    units = to_unit_length(np.ascontiguousarray(loadings, np.float64))[0]
-    scores = np.dot(reference.T, units)
-    return signed_columns(units, scores, best_matching(scores))
+    loadings = np.ascontiguousarray(loadings, np.float64)
+    matched, distinct = nearest_columns(loadings, np.ascontiguousarray(reference, np.float64))
+    if distinct:
+        return matched
+    units = to_unit_length(loadings)[0]
+    scores = reference.T @ units
+    match = best_matching(scores)
+    return units.take(match, 1) * np.where(scores[np.arange(len(match)), match] < 0.0, -1.0, 1.0)

@@ -9,6 +9,7 @@ from .._compiler.decorators import address_of
 from .._data.checks import Array
 from .._data.pending import Cells, Pending, Where, plain, slabs
 from .._data.pending import view_from as view_from
+from .._kernels.columns import slice_squares
 from .._kernels.products import Tensor, contract, product_in_parallel
 
 
@@ -95,9 +96,7 @@ def pad_rows(
 
 def row_squares(values: Array, mode: int) -> Array:
     """The sum of squares of each slice of a mode, without its NaN cells."""
-    cells = values.reshape(view_from(values.shape, mode))
-    squares = np.einsum("bia,bia->i", cells, cells)
-    return np.nansum(np.square(cells), (0, 2)) if math.isnan(squares.sum()) else squares
+    return slice_squares(np.asarray(values, np.float64).ravel(), view_from(values.shape, mode))
 
 
 def residual_blocks(

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._kernels.columns import slice_squares
 from .._kernels.gaps import clear_gaps
 from .._kernels.products import PARALLEL_CELLS
 from .arrays import check_total, refuse_infinite, sum_of_squares
@@ -14,7 +15,7 @@ from .checks import NOTHING, Array, within_limit
 from .in_place import learn_in_place
 from .labels import Labels, mention
 from .notices import warn
-from .pending import NO_COPY, Cells, Pending, as_double, is_large, plain, times_rows
+from .pending import NO_COPY, Cells, Pending, as_double, is_large, plain, times_rows, view_from
 from .preprocessing import Preprocessing, other_modes
 
 _UNTOUCHED = Preprocessing()
@@ -103,6 +104,9 @@ class Observed(_Fields):
         """The weighted sum of squares of an array of this shape."""
         if self.weights is None and self.row_weights is None:
             return sum_of_squares(cells)
+        if self.weights is None and (rows := self.row_weights) is not None:
+            line = np.asarray(cells, np.float64).ravel()
+            return float(slice_squares(line, view_from(cells.shape, rows.mode)).dot(rows.values))
         every = list(range(cells.ndim))
         return float(np.einsum(cells, every, cells, every, self.all_weights, every, []))
 

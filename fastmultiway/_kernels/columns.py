@@ -1,8 +1,8 @@
-"""Comparing the columns of factors, whatever their lengths."""
+"""The lengths of columns and slices, and how columns compare whatever their lengths."""
 
 import math
 
-from .._compiler.arrays import ConstIntegers, ConstMatrix, Matrix, Vector, flat, new_matrix, zeros
+from .._compiler.arrays import ConstMatrix, ConstVector, Matrix, Vector, flat, new_matrix, zeros
 from .._compiler.decorators import kernel
 from .matmul import cross
 
@@ -33,11 +33,38 @@ def largest_cosine(factor: ConstMatrix) -> float:
 
 
 @kernel
-def signed_columns(units: ConstMatrix, scores: ConstMatrix, match: ConstIntegers) -> Matrix:
-    """Column r is ``units[:, match[r]]`` times the sign of ``scores[r, match[r]]``."""
-    matched = new_matrix(len(units), match.size)
-    for r in range(match.size):
-        sign = -1.0 if scores[r, match[r]] < 0.0 else 1.0
+def nearest_columns(factor: ConstMatrix, reference: ConstMatrix) -> tuple[Matrix, bool]:
+    """For each column of ``reference``, the unit column of ``factor`` nearest to it, with its sign.
+
+    Also returns whether they all differ, in which case no other matching is better.
+    """
+    units = to_unit_length(factor)[0]
+    scores, taken = cross(reference, units), flat(zeros(1, units.shape[1]))
+    matched, distinct = new_matrix(len(units), len(scores)), True
+    for r in range(len(scores)):
+        best = 0
+        for s in range(taken.size):
+            best = s if abs(scores[r, s]) > abs(scores[r, best]) else best
+        distinct, taken[best] = distinct and taken[best] == 0.0, 1.0
         for i in range(len(units)):
-            matched[i, r] = sign * units[i, match[r]]
-    return matched
+            matched[i, r] = -units[i, best] if scores[r, best] < 0.0 else units[i, best]
+    return matched, distinct
+
+
+@kernel
+def slice_squares(cells: ConstVector, view: tuple[int, int, int]) -> Vector:
+    """``Σ cells[:, i, :]²`` for each i, without the NaN cells."""
+    before, size, after = view
+    sums = flat(zeros(1, size))
+    for b in range(before):
+        slab = cells[b * size * after :]
+        if after == 1:
+            for i in range(size):
+                sums[i] += slab[i] * slab[i] if slab[i] == slab[i] else 0.0
+            continue
+        for i in range(size):
+            line, total = slab[i * after :], 0.0
+            for a in range(after):
+                total += line[a] * line[a] if line[a] == line[a] else 0.0
+            sums[i] += total
+    return sums

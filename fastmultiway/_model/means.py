@@ -90,7 +90,8 @@ class _Means:
 
     def shifted(self, shifts: dict[int, Array]) -> Observed:
         """The data with these added to their means. Each call overwrites the last one's cells."""
-        data, steps, done = self.data, self.data.preprocessing, {}
+        data, steps = self.data, self.data.preprocessing
+        done: dict[int, Array] = {}
         source, cells, total = data.values.ravel(), self.cells.reshape(-1), data.total
         for mode, shift in shifts.items():
             shift_observed(
@@ -113,10 +114,11 @@ def fit_means(
 ) -> tuple[Observed, Solution]:
     """Update the means across these modes and the model in turn, from a rough solution."""
     means, n_iter, last, streak = _Means(data, modes), solution.n_iter, np.inf, 0
-    shifts, mass = {}, means.mass
-    moves = dict.fromkeys(modes, np.zeros(()))
+    moves, mass = dict.fromkeys(modes, np.zeros(())), means.mass
+    shifts: dict[int, Array] = {}
     for _ in range(_MAX_ROUNDS):
-        gain, agreement, steps = 0.0, 0.0, {}
+        gain = agreement = 0.0
+        steps: dict[int, Array] = {}
         for mode in modes:
             steps[mode] = means.level(mode, shifts, steps) - means.bias(mode, solution)
             gain += float((mass[mode] * np.square(steps[mode])).sum())

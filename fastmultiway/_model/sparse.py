@@ -87,7 +87,7 @@ class SparseProblem(NamedTuple):
 
 
 def passing(passed: Sequence[Array | None]) -> Rows:
-    return [None if p is None or p.all() else np.flatnonzero(p) for p in passed]
+    return [None if p is None or len(rows := p.nonzero()[0]) == len(p) else rows for p in passed]
 
 
 def estimate_noise(model: Model, data: Observed, sse: float) -> float:

@@ -148,8 +148,7 @@ class _Job(NamedTuple):
                     continue
                 factors, before, converged = found
                 aligned = list(self.model.align(factors, self.reference))
-                lost = any(a is not None and not a.any(0).all() for a in aligned)
-                flags[index] = UNCONVERGED * (not converged) + DEGENERATE * lost
+                flags[index] = UNCONVERGED * (not converged)
                 if any(self.shapes[len(shape) :]):
                     aligned += self.model.align(before, self.reference)
                 for part, matched in zip(parts, aligned, strict=False):
@@ -157,6 +156,9 @@ class _Job(NamedTuple):
                         part[index] = matched
                 for support, own in zip(selected, factors, strict=True):
                     support[index] = own is None or own.any(1)
+        for part in parts[: len(shape)]:
+            if part is not None:
+                flags[~part.any(1).all(1)] |= DEGENERATE
         return Draws(loadings, supports, flags)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..._algebra.ranks import Ranks, count_parameters, make_feasible, read_ranks
 from ..._algebra.subspaces import Effort
-from ..._algebra.tensors import contracted, rows_along
+from ..._algebra.tensors import contracted, row_squares, rows_along
 from ..._algebra.workspace import Solution
 from ..._data.checks import Array
 from ..._data.labels import Labels
@@ -95,10 +95,9 @@ class Tucker(Model):
             start = scaled_rows(start, mode, roots)
         solution = best_fit(data.unweighted_rows(), self.kernel_ranks, effort, start, parallel)
         if data.row_weights.values.min() <= NO_WEIGHT:
-            squares = np.square(solution.core)
             for m, factor in enumerate(solution.factors):
                 if factor is not None:
-                    factor *= rows_along(squares, m).sum(1) > _UNDRAWN * data.total
+                    factor *= row_squares(solution.core, m) > _UNDRAWN * data.total
         return scaled_rows(solution, mode, 1.0 / roots)
 
     def fit_sparse(
