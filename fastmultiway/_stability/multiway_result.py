@@ -102,7 +102,9 @@ class MultiwayStability(Stability):
             "loading": self.fit.loadings(mode),
             "frequency": labels.frame(mode, self.loading_frequency(mode)),
         }
-        frame = optional("pandas").concat(parts, axis=1).assign(**self.fit._row_columns(mode))
+        frame = optional("pandas").concat(parts, axis=1)
+        for name, column in self.fit._row_columns(mode).items():
+            frame[name, ""] = column
         return labels.annotate(mode, frame)
 
     def false_selection_bound(self, mode: Mode, assumption: str = "none") -> float:

@@ -72,10 +72,11 @@ def _threshold(rule: Any, threshold: float) -> tuple[Any, str]:
     return rule(threshold, color=INK, linestyle="--", linewidth=0.9), f"Threshold {threshold:g}"
 
 
-def _by_frequency(metrics: SupportStability, view: ModeView | None) -> Array:
-    """Rows from the most often selected. Among equals, the largest loadings come first."""
+def _by_frequency(metrics: SupportStability, view: ModeView | None, count: int) -> Array:
+    """Some rows, from the most often selected. Of too many stable ones, the largest are taken."""
     sizes = metrics.frequency if view is None else np.abs(view.loadings).max(1, initial=0.0)
-    return np.lexsort((-sizes, -metrics.frequency))
+    rows = np.lexsort((-sizes, -np.minimum(metrics.frequency, metrics.threshold)))[:count]
+    return rows[np.argsort(-metrics.frequency[rows], kind="stable")]
 
 
 def frequencies(
@@ -88,8 +89,9 @@ def frequencies(
 ) -> Any:
     """Each row's inclusion frequency against the threshold. ``sort`` puts the highest first.
 
-    An ordered mode is drawn on its own axis. A long one shows its most frequent ``n_rows`` by
-    name, or with ``sort`` and no ``n_rows``, every row against its rank.
+    An ordered mode is drawn on its own axis. A long one names ``n_rows``: the stable rows with the
+    largest loadings, then the most frequent. With ``sort`` and no ``n_rows``, it shows every row
+    against its rank.
 
     Parameters
     ----------
@@ -113,10 +115,9 @@ def frequencies(
     title = f"{metrics.ssi:,} of {size:,} rows are stable"
     if n_rows is not None or sort:
         scale = None
-    rows = _by_frequency(metrics, view) if sort or (long and not scale) else np.arange(size)
     if sort and long and n_rows is None:
-        scale, name = Scale(np.arange(size) + 1), f"Rank of {name}"
-    rows = rows if scale else rows[:count]
+        scale, name, count = Scale(np.arange(size) + 1), f"Rank of {name}", size
+    rows = _by_frequency(metrics, view, count) if sort or (long and not scale) else np.arange(size)
     heights, colours = metrics.frequency[rows], np.where(metrics.stable[rows], BLUE, GREY)
     if scale:
         ax, width = canvas(ax), float(np.clip(200.0 / size, 1.0, 6.0))
