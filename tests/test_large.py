@@ -100,6 +100,7 @@ def test_resamples_agree(both, model, l1, scheme):
 
 
 @pytest.mark.parametrize(("model", "rank"), [(fm.sparse_tucker, 2), (fm.sparse_cp, 2)])
+@pytest.mark.needs_jit
 def test_many_rows_are_solved_in_blocks_whatever_the_threads(monkeypatch, model, rank):
     monkeypatch.setattr(pending, "PENDING_CELLS", 1)
     x = study((16, 2500, 4), mean=0.0)
@@ -180,6 +181,7 @@ def extra_memory(function, x):
 
 
 @pytest.mark.parametrize("model", [fm.tucker, fm.cp])
+@pytest.mark.needs_jit
 def test_centring_and_scaling_make_no_copy(model):
     x = study((150, 1500, 8))
     assert extra_memory(lambda: model(x, 2, center=0, scale=1, workers=1), x) < 0.15

@@ -1,6 +1,10 @@
 """What asv tracks: time, peak memory and quality for each job, and the cost of a first call."""
 
+import tracemalloc
+from functools import partial
 from typing import ClassVar
+
+import numpy as np
 
 import fastmultiway as fm
 
@@ -66,6 +70,42 @@ class Helpers:
 
     def peakmem_call(self, name: str) -> None:
         self.call()
+
+
+class ExtraMemory:
+    """The peak that a centred and scaled call allocates, as a share of the tensor's own size."""
+
+    params: ClassVar = [
+        ["tucker, one start", "tucker", "cp", "sparse", "sparse, auto", "resamples", "resamples, auto"],
+        ["C order", "Fortran order", "float32"],
+    ]  # fmt: skip
+    param_names: ClassVar = ["call", "layout"]
+    unit = "share of the tensor"
+
+    def setup(self, name: str, layout: str) -> None:
+        shape, ranks = (300, 5000, 8), (5, 5, 3)
+        x = fm.simulate_tucker(shape, ranks, active=(1.0, 0.05, 1.0), noise_sd=1.0, rng=0).x + 5.0
+        x = np.asarray(
+            x, np.float32 if layout == "float32" else None, "F" if "Fortran" in layout else "C"
+        )
+        l1 = {1: "auto" if name.endswith("auto") else 8.0}
+        method = {
+            "tucker, one start": partial(fm.tucker, x, ranks, n_starts=1),
+            "tucker": partial(fm.tucker, x, ranks),
+            "cp": partial(fm.cp, x, 3),
+            "sparse": partial(fm.sparse_tucker, x, ranks, l1=l1),
+            "resamples": partial(fm.tucker_stability, x, ranks, l1=l1, n_resamples=4, rng=0),
+        }[name.removesuffix(", auto")]
+        self.call, self.size = partial(method, center=0, scale=1, workers=1), x.nbytes
+        self.call()
+
+    def track_share(self, name: str, layout: str) -> float:
+        tracemalloc.start()
+        try:
+            self.call()
+            return tracemalloc.get_traced_memory()[1] / self.size
+        finally:
+            tracemalloc.stop()
 
 
 class FirstCall:
