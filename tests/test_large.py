@@ -99,12 +99,13 @@ def test_resamples_agree(both, model, l1, scheme):
     assert_allclose(found.loadings[1], copied.loadings[1], atol=1e-3)
 
 
-@pytest.mark.parametrize(("model", "rank"), [(fm.sparse_tucker, 2), (fm.sparse_cp, 2)])
+@pytest.mark.parametrize("l1", [2.0, "auto"])
+@pytest.mark.parametrize("model", [fm.sparse_tucker, fm.sparse_cp])
 @pytest.mark.needs_jit
-def test_many_rows_are_solved_in_blocks_whatever_the_threads(monkeypatch, model, rank):
+def test_many_rows_are_solved_in_blocks_whatever_the_threads(monkeypatch, model, l1):
     monkeypatch.setattr(pending, "PENDING_CELLS", 1)
     x = study((16, 2500, 4), mean=0.0)
-    one, two = (model(x, rank, l1={1: 2.0}, n_starts=1, workers=count) for count in (1, 2))
+    one, two = (model(x, 2, l1={1: l1}, n_starts=1, workers=count) for count in (1, 2))
     assert_array_equal(one.factors[1], two.factors[1])
     assert_array_equal(one.factors[1].any(1), np.arange(2500) % 3 < 2)
     assert_allclose(one.sse, np.square(x - one.reconstruct()).sum(), rtol=1e-10)

@@ -13,6 +13,7 @@ from .._data.observed import Observed, RowWeights
 from .._data.pending import Cells
 from .._data.preprocessing import reciprocal
 from .._data.storage import Record
+from .._runtime.tasks import share
 from .noise import NoiseScales, Roles
 from .protocol import Model
 from .row_test import RowTest, Standardizer, Tester
@@ -120,11 +121,17 @@ def _held_out(tester: Tester, weights: RowWeights | None, parallel: bool) -> tup
     """Test each fifth of the rows against the rest. This has less power, and no bias."""
     count = len(tester.gains)
     folds, p_values = np.random.default_rng(0).permutation(count) % _FOLDS, np.ones(count)
-    for fold in range(min(_FOLDS, count)):
+
+    def test_fold(fold: int, parallel: bool = False) -> RowTest:
         members = np.flatnonzero((folds != fold) | (count == 1))
         test, found = tester.run(members, weights, parallel, held_out=count > 1)
         p_values[folds == fold] = found._replace(values=found.values[folds == fold]).p_values()
-    return test, p_values
+        return test
+
+    # Whole folds keep threads busier than shared passes do. The odd one out takes all threads.
+    *others, last = range(min(_FOLDS, count))
+    share(test_fold, others, parallel)
+    return test_fold(last, parallel), p_values
 
 
 def screen(
