@@ -9,7 +9,8 @@ from fastmultiway._algebra.workspace import Solution
 from fastmultiway._data.arrays import read_array
 from fastmultiway._model.options import read_effort, read_source
 from fastmultiway._model.protocol import Model
-from fastmultiway._model.result import MultiwayFit, SparseFit
+from fastmultiway._model.result import MultiwayFit
+from fastmultiway._model.sparse_fit import SparseFit
 from fastmultiway._runtime.tasks import Runner
 from fastmultiway._selection.ranks import Grid, choose_ranks
 from fastmultiway._stability.multiway import Resampling, find_stability

@@ -1,7 +1,7 @@
 """Learning the means and scales of a large, complete tensor, where it lies."""
 
 import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -67,7 +67,8 @@ def learn_in_place(
 
     Returns None if the cells need a copy: for gaps, for faults, or to keep their digits.
     """
-    every, order = tuple(range(raw.ndim)), "C" if raw.flags.c_contiguous else "F"
+    every = tuple(range(raw.ndim))
+    order: Literal["C", "F"] = "C" if raw.flags.c_contiguous else "F"
     along = center[0] if center else max(every, key=lambda m: (m not in scale, raw.shape[m]))
     first, squares = _moments(raw, along, shares[along], parallel)
     if not is_squarable(raw.size * _average(squares + np.square(first), shares, every).item()):

@@ -127,7 +127,8 @@ class Observed(_Fields):
             tuple(take_rows(a, rows) for a in part) for part in (steps.means, steps.scales)
         )
         block = Observed(
-            values, 0.0, Labels(values.shape), None, self.row_weights and self.row_weights.take(rows),
+            values, 0.0, Labels(values.shape), None,
+            self.row_weights and self.row_weights.take(rows),
             dataclasses.replace(steps, means=means, scales=scales),
         )  # fmt: skip
         if self.weights is not None:
@@ -196,7 +197,7 @@ class Source(NamedTuple):
     observer: Callable[["Source", Sequence[Array | None] | None, bool], Observed] | None = None
 
     def weighted(self, weights: Array) -> "Source":
-        """With these weights too. Those on whole rows of a mode are kept apart, as they are cheap."""
+        """With these weights too. Those on whole rows of a mode are cheap, so are kept apart."""
         varying = [mode for mode, size in enumerate(weights.shape) if size > 1] or [0]
         if len(varying) > 1 or self.row_weights is not None:
             return self._replace(
@@ -235,7 +236,7 @@ class Source(NamedTuple):
             steps = Preprocessing.learn(cells, self.center, self.scale, *given)
         if weights is not None:
             clear_gaps(cells.reshape(-1), cells.reshape(-1))
-        if self.weights is not None:
+        if self.weights is not None and data.weights is not None:
             cells = np.where(data.weights, cells, 0.0)
             steps = Preprocessing.learn_weighted(cells, self.center, self.scale, data.all_weights)
         data = data._replace(preprocessing=steps)

@@ -18,7 +18,7 @@ def clipped_squares(
 ) -> None:
     """Add up ``min(x² / (samples[i]·rows[j]), CLIP²)``, given the inverses of those variances.
 
-    ``cells`` has a line for each sample. The outputs get the sums and then the counts, as two lines.
+    ``cells`` has a line for each sample. Each output gets a line of sums and one of counts.
     """
     fill(flat(by_row), 0.0)
     sums, counts = by_row[0], by_row[1]

@@ -127,7 +127,7 @@ def project(x: Tensor, work: Workspace, mode: int) -> Matrix:
     modes, factors, partial = work.modes, work.factors, work.partial
     shape = full_shape(modes)
     anchor = work.held[0]
-    if anchor == NO_ANCHOR or anchor == mode:
+    if anchor in (NO_ANCHOR, mode):
         anchor = modes[0].cheapest if mode == ALL_MODES else modes[mode].anchor
         if anchor == NO_ANCHOR:  # No other mode is reduced.
             work.held[0] = NO_ANCHOR

@@ -29,7 +29,7 @@ def as_reported(source: Source, found: Estimate, data: Observed) -> Observed:
 def scoring_for(model: Model, source: Source, found: Estimate, **more: Any) -> Scoring:
     """How new rows are scored against a dense fit. ``more`` overrides its fields."""
     weights, rows = source.weights, source.row_weights
-    fields = {
+    fields: dict[str, Any] = {
         "fitted_means": tuple(m for m in source.center if m not in source.scale)
         * (not found.data.preprocessing.smoothed),
         "nonnegative": model.nonnegative(),

@@ -36,14 +36,14 @@ class ModePenalty(NamedTuple):
     scales: Array = NOTHING  # What multiplies each row's threshold. Empty for 1.
     l2: float = 0.0
     concave: bool = False  # Minimax concave, through `CONCAVITIES`, and not the lasso.
-    count: int = 0  # If positive, the loadings or rows to keep, in place of a threshold.
+    n_nonzero: int = 0  # If positive, the loadings or rows to keep, in place of a threshold.
     whole_rows: bool = False
     keeps_rows: bool = False  # A row that would vanish keeps its best loading.
 
     def rule(self, nonnegative: bool = False, parallel_rows: int = 0) -> tuple[Any, ...]:
         """As a `RULE` record. ``parallel_rows`` are the mode's rows, if threads may share them."""
-        terms = self.l2, CONCAVITIES[-1] * self.concave, self.count, self.keeps_rows
-        shared = parallel_rows >= PARALLEL_ROWS and not self.whole_rows and not self.count
+        terms = self.l2, CONCAVITIES[-1] * self.concave, self.n_nonzero, self.keeps_rows
+        shared = parallel_rows >= PARALLEL_ROWS and not self.whole_rows and not self.n_nonzero
         return (
             self.whole_rows,
             *terms,
@@ -76,7 +76,7 @@ class Model:
         raise NotImplementedError
 
     def result(self, solution: Solution, fields: dict[str, Any]) -> Any:
-        """The public result. ``fields`` are those of `MultiwayFit`, and of `SparseFit` if sparse."""
+        """The public result. ``fields`` are those of `MultiwayFit`, and of any `SparseFit`."""
         raise NotImplementedError
 
     def fit_sparse(

@@ -65,7 +65,7 @@ class Standardizer(Record):
 
     def _center(self, lines: Array, scales: Array) -> None:
         if self.centred:
-            view, means = (1, *lines.shape), np.empty(lines.shape[1])
+            view, means = (1, len(lines), lines.shape[1]), np.empty(lines.shape[1])
             center_across(lines.reshape(-1), view, scales**-2.0, means)
 
     def apply(self, cells: Cells, parallel: bool = False) -> StandardRows:

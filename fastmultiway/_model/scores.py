@@ -63,7 +63,7 @@ class Regression(NamedTuple):
     def _live(self, mode: int) -> Array:
         factor = self.factors[mode]
         used = rows_along(self.core, mode) if factor is None else factor
-        return used.any(1).astype(np.float64)
+        return np.asarray(used.any(1), np.float64)
 
     def _missing_shares(self, weights: Array) -> Array:
         """Of each row's cells, leaving out those in other modes' rows that have no loadings."""

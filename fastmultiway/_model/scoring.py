@@ -72,7 +72,8 @@ class Scoring(Record):
         """The weights of new rows' cells, and those that the rows all share, on one other mode."""
         ones, stored, rows = np.ones((1,) * len(self.gap_rules)), self.weights, self.row_weights
         if given is not None and rows is not None and compact(given).shape == rows.shape:
-            given, rows = None, compact(given)
+            rows = compact(given)
+            given = None
         shared = ones if given is not None or rows is None or rows.shape[mode] > 1 else rows
         if given is None:
             given = ones if stored is None or stored.shape[mode] > 1 else stored
@@ -92,7 +93,7 @@ class Scoring(Record):
         factors: Factors,
         given: Array | None = None,
     ) -> Array:
-        """For ``raw`` rows, preprocessed to ``cells``, with NaN in the gaps and any weights of their own."""
+        """For ``raw`` rows, preprocessed to ``cells``, with NaN in gaps and ``given`` weights."""
         (weights, shared), seen = self._weights(mode, given), cells == cells
         weights = weights if seen.all() else weights * compact(seen)
         selector, nonnegative = self.selector, mode in self.nonnegative

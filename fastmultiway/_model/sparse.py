@@ -237,12 +237,12 @@ def mode_penalties(penalties: Penalties, tuning: Tuning) -> list[ModePenalty | N
     found: list[ModePenalty | None] = []
     for mode, scales in enumerate(tuning.scales):
         shared = ModePenalty(
-            0.5 * penalties.l1[mode], l2=penalties.l2[mode], count=penalties.counts[mode],
+            0.5 * penalties.l1[mode], l2=penalties.l2[mode], n_nonzero=penalties.counts[mode],
             whole_rows=penalties.whole_rows,
         )  # fmt: skip
         on_path = penalties.multiple is not None
         if scales is None or (penalties.whole_rows and not on_path):
-            found.append(shared if shared.threshold or shared.count else None)
+            found.append(shared if shared.threshold or shared.n_nonzero else None)
         else:
             threshold = tuning.thresholds[mode] * (penalties.multiple or 1.0)
             found.append(

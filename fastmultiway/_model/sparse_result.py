@@ -68,9 +68,10 @@ def _scoring(problem: SparseProblem, outcome: Outcome, sparse: SparseSolution) -
         return Scoring(nothing, noise=problem.found.noise, selector=selector)
     weights = block.data.weights
     selector = Selector(
-        verdicts, tuple(block.rows), block.dense.core, tuple(block.dense.factors), outcome.tuning.rules,
-        sparse.scorers or nothing, 1.0 if weights is None else float(weights.max()),
-        tuple(v and marks_of(problem.source.values, m) for m, v in enumerate(verdicts)),
+        verdicts, tuple(block.rows), block.dense.core, tuple(block.dense.factors),
+        outcome.tuning.rules, sparse.scorers or nothing,
+        1.0 if weights is None else float(weights.max()),
+        tuple(marks_of(problem.source.values, m) if v else None for m, v in enumerate(verdicts)),
     )  # fmt: skip
     source, dense = problem.source, problem.found._replace(data=block.data, solution=block.dense)
     means = tuple(m for m in source.center if m not in source.scale and block.rows[m] is None)
@@ -190,13 +191,13 @@ def warn_of_losses(problem: SparseProblem, outcome: Outcome) -> None:
     plain = (
         not source.center and not problem.model.nonnegative() and any(problem.penalties.penalised)
     )
-    if plain and unweighted and fit.explained > 0.0 and source.labels.shape[0] >= _FEW_SAMPLES:
-        if _share_of_means(fit) > _MOSTLY:
-            samples = source.labels.names[0] if source.labels.names else 0
-            warn(
-                "Most of what this model fits is the mean across samples, so it selects rows with "
-                f"a large mean. To select those that vary together, pass center={samples!r}."
-            )
+    judged = fit.explained > 0.0 and source.labels.shape[0] >= _FEW_SAMPLES
+    if plain and unweighted and judged and _share_of_means(fit) > _MOSTLY:
+        samples = source.labels.names[0] if source.labels.names else 0
+        warn(
+            "Most of what this model fits is the mean across samples, so it selects rows with "
+            f"a large mean. To select those that vary together, pass center={samples!r}."
+        )
 
 
 def trouble_with(outcome: Outcome, max_iter: int) -> str:

@@ -58,9 +58,10 @@ def is_plain(data: Observed, solution: Solution) -> bool:
     ):
         return False
     for factor in solution.factors:
-        if factor is not None and len(factor) > 4 * factor.shape[1]:
-            if row_squares(np.linalg.qr(factor)[0], 0).max() > _ALONE:
-                return False
+        if factor is None or len(factor) <= 4 * factor.shape[1]:
+            continue
+        if row_squares(np.linalg.qr(factor)[0], 0).max() > _ALONE:
+            return False
     return bool(data.n_missing) or not _covariances(residuals, roles)
 
 

@@ -17,8 +17,8 @@ from .._data.results import Report, Result, Table, percent
 from .._model.estimator import estimate
 from .._model.penalties import Penalties
 from .._model.protocol import Model
-from .._model.result import SparseFit
 from .._model.sparse import Block, SparseProblem, Tuning, pose, screened, tuned_block
+from .._model.sparse_fit import SparseFit
 from .._model.sparse_result import Outcome, conclude, warn_of_losses
 from .._runtime.tasks import Runner
 from .._runtime.threads import serial_blas

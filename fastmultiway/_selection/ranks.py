@@ -146,7 +146,7 @@ def _fit_grid(grid: Grid, data: Observed, effort: Effort, runner: Runner) -> Fit
 
 
 def _contenders(table: FitTable) -> set[int]:
-    """Each criterion's pick, and the models that add to that of "noise" one component in some modes."""
+    """Each criterion's pick, and those with one more component than "noise" in some modes."""
     picks = {name: rule(table) for name, rule in CRITERIA.items()}
     steps = table.candidates - table.candidates[picks["noise"] or 0]
     beyond = np.flatnonzero((steps.max(1) == 1) & (steps.min(1) >= 0)).tolist()
@@ -229,7 +229,7 @@ def _automatic(fits: Fits, judge: Fits) -> tuple[int, str]:
         return 0, NO_STRUCTURE
     table = fits.table
     for clear in np.flatnonzero((table.candidates == fits.clear).all(1)) if fits.clear else ():
-        pick = above_known_noise(table, clear)
+        pick = above_known_noise(table, int(clear))
         edge = "" if table.inside()[pick] else ", which lies right at the edge of the grid"
         return pick, f"These components stand clear of the floor of the noise{edge}."
     if found := _above_the_floor(judge, judge is not fits):
@@ -249,7 +249,8 @@ def _held_out_errors(
         effort._replace(tol=max(effort.tol, _CV_TOL)),
         np.array([m.ranks for m in grid.models]),
     )
-    training, solutions, sse = held.training.checked(), [], np.full(len(ranks), math.inf)
+    training, sse = held.training.checked(), np.full(len(ranks), math.inf)
+    solutions: list[Any] = []
     with serial_blas():
         for index, model in enumerate(grid.models):
             inner = np.argmin(np.where((ranks <= ranks[index]).all(1), sse, math.inf))

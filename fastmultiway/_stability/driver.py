@@ -77,7 +77,8 @@ def stable_loadings(
             j for j in np.argsort(-np.abs(column), kind="stable") if stable[j, k] and column[j]
         ]
         named = [f"{show(names[j])} ({column[j]:+.2f})" for j in order[:_NAMED]]
-        rows.append([k + 1, len(order), ", ".join(named + ["..."] * (len(order) > _NAMED))])
+        more = f" and {len(order) - _NAMED} more" if len(order) > _NAMED else ""
+        rows.append([k + 1, len(order), ", ".join(named) + more])
     return Table(title, [heading, "stable", "largest"], rows)
 
 

@@ -75,7 +75,7 @@ class SupportStability(Result):
         return pairwise_jaccard(self.supports)
 
     def table(self) -> Any:
-        """Each row's ``frequency``, whether it is ``stable`` and any ``p_value``, as a pandas frame."""
+        """A pandas frame of each row's ``frequency``, ``stable`` and any ``p_value``."""
         columns = {"frequency": self.frequency.copy(), "stable": self.stable}
         tested = {} if self.p_values is None else {"p_value": self.p_values.copy()}
         return self.labels.table(0, columns | tested)

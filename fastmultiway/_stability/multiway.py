@@ -49,7 +49,7 @@ class Resampling(NamedTuple):
     """The checked options of a stability run."""
 
     design: Design
-    count: int
+    n_resamples: int
     mode: int
     threshold: float
     retune: bool
@@ -94,7 +94,8 @@ class _Job(NamedTuple):
 
     def _rows(self, weights: RowWeights | None, values: Array | None) -> Rows:
         """The rows that pass the test, under these weights or on these new values."""
-        rate, cells, passed = self.penalties.false_discovery, None, []
+        rate, cells = self.penalties.false_discovery, None
+        passed: list[Array | None] = []
         if values is not None and any(self.screens):
             cells = cells_to_test(self.tested._replace(values=values).observe())
         for full in self.screens:
@@ -108,7 +109,7 @@ class _Job(NamedTuple):
         return passing(passed)
 
     def _fit(self, drawn: Array, seed: int) -> tuple[Factors, Factors, bool] | None:
-        """A resample's factors, those before the penalty, and whether it converged. None if empty."""
+        """A resample's factors, those before the penalty, and whether it converged; or None."""
         if self.rebuilder is None:
             # A mean weight of 1 keeps thresholds on their scale when half the rows are drawn.
             weights = RowWeights(self.mode, np.maximum(drawn / drawn.mean(), NO_WEIGHT))
@@ -128,10 +129,8 @@ class _Job(NamedTuple):
             tuning = self.tuning._replace(
                 scales=tuple(s if s is None or r is None else s[r] for s, r in pairs)
             )
-        sparse, shape = (
-            select(block, self.penalties, tuning, self.effort, whole=False),
-            source.labels.shape,
-        )
+        sparse = select(block, self.penalties, tuning, self.effort, whole=False)
+        shape = source.labels.shape
         factors, before = sparse.solution.factors, sparse.start or block.dense.factors
         converged = sparse.solution.converged and block.dense.converged
         return pad_rows(factors, rows, shape), pad_rows(before, rows, shape), converged
@@ -164,10 +163,8 @@ class _Job(NamedTuple):
 
 def _shapes(problem: SparseProblem, factors: Factors) -> Shapes:
     """Of what a resample keeps: each factor, and then each automatic one before its penalty."""
-    shapes, penalties = (
-        [None if factor is None else factor.shape for factor in factors],
-        problem.penalties,
-    )
+    shapes = [None if factor is None else factor.shape for factor in factors]
+    penalties = problem.penalties
     pairs = zip(shapes, penalties.automatic, strict=True)
     return shapes + [
         s if automatic and not penalties.whole_rows else None for s, automatic in pairs
@@ -195,7 +192,7 @@ def _inflation(model: Model, data: Observed, roles: Roles) -> float:
 
 
 def _rebuilder(problem: SparseProblem, block: Block, plan: Resampling) -> Rebuilder:
-    """The signal is the block's dense fit. Other rows keep what noise gave them in the first one."""
+    """The signal is the block's dense fit. Other rows keep what the first fit gave them."""
     source, found = problem.source, problem.found
     choices = (*source.scale, *np.flatnonzero(problem.penalties.penalised).tolist(), 0, 1)
     roles = Roles(plan.mode, next(mode for mode in choices if mode != plan.mode))
@@ -220,6 +217,7 @@ def _held_tuning(problem: SparseProblem, outcome: Outcome) -> Tuning:
     ):
         if own is not None and rows is not None and full is not None:
             rule, spread = outcome.tuning.rules[mode], np.sqrt(full.tester.rows.variances)
+            assert rule is not None
             scales[mode] = whole = np.where(spread > 0.0, spread / rule.typical, 1.0)
             whole[rows] = own
     return outcome.tuning._replace(scales=tuple(scales))
@@ -228,18 +226,18 @@ def _held_tuning(problem: SparseProblem, outcome: Outcome) -> Tuning:
 def _draws(problem: SparseProblem, outcome: Outcome, plan: Resampling, runner: Runner) -> Draws:
     block, shape = outcome.block, problem.source.labels.shape
     if block is None:  # Decided once, on the full data.
-        nothing = np.zeros((plan.count, sum(shape)), bool)
-        return Draws(np.zeros((plan.count, 0)), nothing, np.zeros(plan.count, np.int64))
+        nothing = np.zeros((plan.n_resamples, sum(shape)), bool)
+        return Draws(np.zeros((plan.n_resamples, 0)), nothing, np.zeros(plan.n_resamples, np.int64))
     job = _Job(
         block.model, problem.found.source, problem.source, problem.penalties,
         problem.effort._replace(n_starts=1, tol=max(problem.effort.tol, _RESAMPLE_TOL)),
-        problem.screens, block.padded(shape), None if plan.retune else _held_tuning(problem, outcome),
-        problem.noise_sd, plan.mode,
+        problem.screens, block.padded(shape),
+        None if plan.retune else _held_tuning(problem, outcome), problem.noise_sd, plan.mode,
         _rebuilder(problem, block, plan) if plan.design.scheme in REBUILDING else None,
         outcome.fit.reduced, _shapes(problem, outcome.fit.reduced),
     )  # fmt: skip
     cost = 30.0 * math.prod(shape) * max(outcome.fit.ranks) + 1e6
-    return resample(job, [plan.design], plan.count, cost, plan.rng, runner)
+    return resample(job, [plan.design], plan.n_resamples, cost, plan.rng, runner)
 
 
 def find_stability(
@@ -255,7 +253,7 @@ def find_stability(
     sizes = (
         n * (1 if m in model.unreduced else model.ranks[m]) for m, n in enumerate(labels.shape)
     )
-    check_size(plan.count, sum(sizes))
+    check_size(plan.n_resamples, sum(sizes))
     if plan.mode in model.smooth():
         raise ValueError(
             f"{labels.phrase(plan.mode).capitalize()} is smooth, so its rows are not replicates. "

@@ -13,7 +13,7 @@ from .._data.labels import Mode
 from .._data.notices import ConvergenceWarning, optional, warn
 from .._data.results import Report
 from .._model.options import MAX_ITER, TOL, read_effort, read_source, unconverged_message
-from .._model.result import SparseFit
+from .._model.sparse_fit import SparseFit
 from .._model.sparse_result import fit_on_rows
 from .driver import Stability, percentiles, stable_loadings
 from .metrics import ByMode, SupportStability

@@ -11,7 +11,8 @@ from ..._data.results import Report, Table, freeze, percent
 from ..._kernels.constraints import FIXED, NONNEGATIVE, UNIMODAL
 from ..._kernels.linalg import whiten
 from ..._model.protocol import Model
-from ..._model.result import MultiwayFit, SparseFit
+from ..._model.result import MultiwayFit
+from ..._model.sparse_fit import SparseFit
 from .components import DEGENERATE, grams_of, least_congruence
 
 

@@ -96,7 +96,7 @@ class SparseFitter:
     def _rule(self, mode: int, units: Sequence[Array], holds_zeros: bool) -> RowRule:
         """What a mode's rows solved against these unit factors of the task."""
         penalty, rank = cast(ModePenalty, self.penalties[mode]), len(self.state.weights)
-        counted = penalty.count > 0 and not holds_zeros
+        counted = penalty.n_nonzero > 0 and not holds_zeros
         loadings = self.posed.unfolded(self.task.split(self.state.factors))[mode]
         return RowRule(
             bases=tuple(without(self.posed.unfolded(units), mode)),

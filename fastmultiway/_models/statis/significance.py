@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._data.checks import Array
+from ..._model.significance import cutoff_for
 from ..._runtime.tasks import checkpoint
 from .compromise import leading_axes
 from .normal_scores import NormalScores, sums_by
@@ -87,11 +88,7 @@ class NoiseTest:
             # Easing never lets a resample expect more than one false variable.
             most = LEVEL ** (2.0 - self.unevenness) / self.size
             return p_values < min(self._eased(LEVEL / self.size), most)
-        ordered = np.sort(p_values)
-        under = ordered[
-            ordered <= self._eased(false_discovery) * np.arange(1, len(ordered) + 1) / len(ordered)
-        ]
-        return np.asarray(p_values <= under.max(initial=-1.0))
+        return p_values <= cutoff_for(p_values, self._eased(false_discovery))
 
     def _tail(self, squared: Array, count: int, freedom: Array) -> Array:
         """The chance that noise has this R² on ``count`` scores, with these effective rows."""

@@ -7,17 +7,14 @@ from typing import Any
 import numpy as np
 
 from ..._data.checks import Array
-from ..._data.labels import show
 from ..._data.notices import optional, warn
-from ..._data.results import Report, Table, percent
+from ..._data.results import Report, percent
 from ..._runtime.tasks import Runner
 from ..._runtime.threads import serial_blas
-from ..._stability.driver import Stability, percentiles
+from ..._stability.driver import Stability, percentiles, stable_loadings
 from ..._stability.metrics import SupportStability
 from .fit import shared_fields
 from .sparse_fit import SparseStatisFit
-
-_NAMED = 6  # Loadings of each axis in a summary.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -94,21 +91,12 @@ class StatisStability(Stability):
     def _brief(self) -> str:
         return f"{super()._brief()}, stable={self.variables.ssi} of {len(self.fit.axes)}"
 
-    def _stable_loadings(self) -> Table:
-        names, rows = self.fit.labels.rows(0), []
-        stable = self.loading_frequency() >= self.threshold
-        for k, axis in enumerate(self.fit.axes.T):
-            order = [j for j in np.argsort(-np.abs(axis), kind="stable") if stable[j, k]]
-            shown = [f"{show(names[j])} ({axis[j]:+.2f})" for j in order[:_NAMED]]
-            more = f" and {len(order) - _NAMED} more" if len(order) > _NAMED else ""
-            rows.append([k + 1, len(order), ", ".join(shown) + more])
-        return Table("Stable loadings", ["axis", "stable", "largest"], rows)
-
     def _report(self) -> Report:
         model = f"{self.fit.axes.shape[1]} axes, explaining {percent(self.fit.explained.sum())}"
         name = self.fit.labels.name(0)
         tables = self._tables({name: self.variables}, [name])
-        tables.insert(0, self._stable_loadings())
+        stable, names = self.loading_frequency() >= self.threshold, self.fit.labels.rows(0)
+        tables.insert(0, stable_loadings("Stable loadings", "axis", names, self.fit.axes, stable))
         return Report("Stability of sparse STATIS-dual", {"Model": model, **self._facts()}, tables)
 
     def _dataset(self) -> tuple[dict[str, Any], dict[str, Any]]:

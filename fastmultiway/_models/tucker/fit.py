@@ -17,9 +17,10 @@ from ..._data.labels import mention
 from ..._data.results import Report, Table, freeze, percent
 from ..._data.storage import Fields, migration
 from ..._kernels.linalg import orthonormalize
-from ..._model.result import MultiwayFit, SparseFit
+from ..._model.result import MultiwayFit
 from ..._model.scores import GapRule
 from ..._model.scoring import Scoring, Selector
+from ..._model.sparse_fit import SparseFit
 from ..._runtime.threads import serial_blas
 from .model import Tucker, with_sample_signs
 from .nonnegative import NonnegativeTucker

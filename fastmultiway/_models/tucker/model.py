@@ -41,9 +41,11 @@ def scaled_rows(solution: Solution, mode: int, scales: Array) -> Solution:
 
 def principal_axes(solution: Solution, modes: Sequence[int]) -> Solution:
     """Make these factors orthonormal, with orthogonal and ordered slices of the core."""
-    factors, core = list(solution.factors), solution.core
+    factors: list[Any] = list(solution.factors)
+    core = solution.core
     for mode in modes:
-        factors[mode], triangle = np.linalg.qr(given := factors[mode])
+        given = factors[mode]
+        factors[mode], triangle = np.linalg.qr(given)
         factors[mode] *= given.any(1, keepdims=True)
         core = contracted(core, triangle.T, mode)
     for mode in modes:
@@ -59,10 +61,8 @@ def with_sample_signs(solution: Solution, samples: int) -> Solution:
     if solution.factors[samples] is None or not solution.core.size:
         return solution
     signs = column_signs(np.array(rows_along(solution.core, samples).T, order="C"))
-    factors, spread = (
-        list(solution.factors),
-        signs.reshape(-1, *[1] * (solution.core.ndim - 1 - samples)),
-    )
+    factors: list[Any] = list(solution.factors)
+    spread = signs.reshape(-1, *[1] * (solution.core.ndim - 1 - samples))
     factors[samples] = factors[samples] * signs + 0.0
     return solution._replace(factors=factors, core=solution.core * spread)
 

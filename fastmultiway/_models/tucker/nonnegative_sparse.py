@@ -48,7 +48,7 @@ class Selection:
     def _rule(self, mode: int, lengths: Array, thresholds: Array, holds_zeros: bool) -> RowRule:
         state, penalty = self.fitter.state(math.nan, False, 0), self.penalties[mode]
         spread = reciprocal(lengths).reshape(-1, *[1] * (state.core.ndim - 1 - mode))
-        counted = penalty.count > 0 and not holds_zeros
+        counted = penalty.n_nonzero > 0 and not holds_zeros
         return RowRule(
             bases=tuple(without(state.factors, mode)),
             atoms=state.core * spread,
