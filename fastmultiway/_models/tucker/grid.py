@@ -28,7 +28,7 @@ Solutions = dict[Ranks, Solution]
 _DEFAULT_RANK, _DEFAULT_MODELS = 7, 500
 _PATIENCE = 3  # Neighbours supply the other starts.
 _BOX = 2  # A grown grid has every model within this many components of its largest.
-# Above the first size the default grid is searched on compressed data. Above the second it is rough.
+# Above the first size the default grid is searched compressed, and above the second, roughly.
 _FEW_CELLS, _MANY_CELLS = 20_000, 300_000
 _NEAR_TOL = 1e-4  # Of the fit whose bases compress large data.
 
