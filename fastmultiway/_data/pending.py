@@ -20,8 +20,8 @@ _SLAB_ROWS = 16  # Where a mode has many, so that a slab across the storage orde
 _SHORT_RUN = 64  # NumPy is slow to broadcast a number over fewer cells.
 NO_COPY = (
     "Above it, data must be complete and contiguous float32 or float64, with means under 10,000 "
-    "SDs, and be fitted by tucker or cp with no weights or smoothing, in two or more reduced "
-    "modes. Or analyse a part of them."
+    "SDs, and be fitted by tucker or cp in two or more long, reduced modes, with no weights, "
+    "smoothing or non-negative Tucker factors. Or analyse a part of them."
 )
 
 Where = tuple[slice, ...]

@@ -8,7 +8,7 @@ import numpy as np
 from ..._algebra.tensors import contracted, project_on, rows_along
 from ..._data.arrays import sum_of_squares
 from ..._data.checks import Array
-from ..._data.pending import Cells, plain
+from ..._data.pending import Cells, as_double
 from ..._kernels.constraints import FREE
 from ..._runtime.tasks import report
 from .kernels.bases import leading_basis
@@ -52,7 +52,7 @@ def compress(
     core = values
     for _ in range(_MOST_ROUNDS if long else 0):
         first, *rest = long
-        cells = contracted(values, found[first], first, parallel) if rest else plain(values)
+        cells = contracted(values, found[first], first, parallel) if rest else as_double(values)
         for mode in rest:
             found[mode] = _refined(cells, mode, found[mode])
             cells = contracted(cells, found[mode], mode) if mode != rest[-1] else cells
@@ -64,4 +64,4 @@ def compress(
         if sum_of_squares(core) > (1.0 - _NOISY) * total:
             break
     bases = [found.get(mode) for mode in range(len(shape))]
-    return Compressed(np.ascontiguousarray(plain(core), np.float64), bases, total)
+    return Compressed(as_double(core), bases, total)

@@ -9,8 +9,9 @@ import numpy as np
 from ..._algebra.subspaces import ROUGH, Effort
 from ..._algebra.tensors import rows_along
 from ..._algebra.workspace import Solution
-from ..._data.checks import Array
+from ..._data.checks import Array, within_limit
 from ..._data.observed import Observed, Source
+from ..._data.pending import NO_COPY
 from ..._model.protocol import Model, ModePenalty, SparseSolution, Start
 from ..._model.scores import GapRule
 from .model import Tucker, principal_axes, with_sample_signs
@@ -41,6 +42,7 @@ class NonnegativeTucker(Tucker):
                     "they cannot be nonnegative. Leave out center, or name only the other modes "
                     "in nonnegative."
                 )
+        within_limit(source.values.shape, "A copy of x", NO_COPY)
         if self.core and (source.values < 0.0).any() and not (source.values > 0.0).any():
             raise ValueError(
                 "x has negative cells and no positive one, so nonnegative=True leaves nothing to "

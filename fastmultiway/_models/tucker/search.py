@@ -9,8 +9,10 @@ from ..._algebra.spectrum import leading_vectors
 from ..._algebra.subspaces import Attempt, Effort, SubspaceFitter
 from ..._algebra.tensors import contracted
 from ..._algebra.workspace import Factors, Solution
+from ..._data.checks import MAX_CELLS
 from ..._data.labels import Labels
 from ..._data.observed import Observed
+from ..._data.pending import as_double
 from ..._model.protocol import Start
 from ..._model.scores import completed
 from .weighted_fitter import WeightedFitter
@@ -108,13 +110,14 @@ def best_fit(
 ) -> Solution:
     """The least-squares fit, to data without row weights. ``ranks`` has 0 for unreduced modes."""
     if not any(ranks):
-        return Solution([None] * len(ranks), np.array(data.values, float), 0.0, True, 0)
+        return Solution([None] * len(ranks), np.array(as_double(data.cells)), 0.0, True, 0)
     if data.weights is None and _is_matrix_problem(data, ranks):
         effort = effort._replace(n_starts=effort.n_starts or 1)  # An SVD has no local optima.
         data = data.canonical() if sum(map(bool, ranks)) == 1 else data
         mode = max(range(len(ranks)), key=lambda m: (ranks[m] > 0, m))
         size = data.labels.shape[mode]
-        if start is None and 12 < min(size, data.cells.size // size) <= 200 + 30 * ranks[mode]:
+        direct = 12 < min(size, data.cells.size // size) <= 200 + 30 * ranks[mode]
+        if start is None and direct and data.cells.size <= MAX_CELLS:  # It may need a copy.
             start = [None] * mode + [leading_vectors(data.values, mode, ranks[mode])]
     fitter = fitter_for(data, ranks, parallel)
     if start is None:
