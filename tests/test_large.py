@@ -1,6 +1,7 @@
 """Large, complete data are read where they lie, and give what a preprocessed copy gives."""
 
 import pickle
+import signal
 import tracemalloc
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastmultiway as fm
+from fastmultiway._algebra.subspaces import SubspaceFitter
 from fastmultiway._algebra.tensors import contracted
 from fastmultiway._data import checks, observed, pending
 from fastmultiway._data.labels import Labels
@@ -186,3 +188,20 @@ def extra_memory(function, x):
 def test_centring_and_scaling_make_no_copy(model):
     x = study((150, 1500, 8))
     assert extra_memory(lambda: model(x, 2, center=0, scale=1, workers=1), x) < 0.15
+
+
+@pytest.mark.needs_jit
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="Needs a timer that sends signals")
+def test_ctrl_c_in_a_kernel_that_returns_arrays_stays_an_interrupt():
+    fitter = SubspaceFitter(observed.Observed.plain(study((100, 1000, 8))), (2, 2, 2))
+    fitter.sketch(0)
+    fitter.principal_axes()
+    previous = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    try:
+        for _ in range(5):
+            with pytest.raises(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_VIRTUAL, 0.02)
+                while True:
+                    fitter.principal_axes()
+    finally:
+        signal.signal(signal.SIGVTALRM, previous)

@@ -96,7 +96,14 @@ class Kernel(Linked):
         declare(self, self.signature, self._emit_linked_call)
 
     def __call__(self, *arguments: Any) -> Any:
-        return (self.dispatcher or self.load())(*arguments)
+        try:
+            return (self.dispatcher or self.load())(*arguments)
+        except SystemError as error:
+            # Ctrl-C lands while Numba builds a tuple of arrays to return, and comes out wrapped.
+            cause: BaseException = error
+            while isinstance(cause, SystemError) and cause.__cause__ is not None:
+                cause = cause.__cause__
+            raise cause from None
 
     def load(self) -> Any:
         with COMPILER_LOCK:
