@@ -169,9 +169,7 @@ class SmoothModel(Model):
 
     def test_bases(self, data: Observed) -> tuple[Array | None, ...]:
         visits = Visits.of(data, self.smooth())
-        if visits.share >= _SCATTERED:
-            return ()
-        if len(visits.modes) == 1:
+        if visits.share >= _SCATTERED or len(visits.modes) == 1:
             return ()
         # A sample can tell no more curves apart than it has visits.
         days, typical = visits.modes[1], np.median(np.unique(visits.rows[0], return_counts=True)[1])

@@ -82,8 +82,9 @@ class Visits(NamedTuple):
 def condensed(cells: Array, bases: Sequence[Array | None]) -> Array:
     """Cells with NaN in the gaps, contracted with the one basis that is given, if any.
 
-    The basis is first made orthonormal over each sample's own visits, which keeps noise white. A
-    fibre with no observed cell stays a gap.
+    The basis is first made orthonormal over each sample's own visits, which keeps noise white.
+    That goes from the smoothest curve up, so the curves that hold most signal differ least between
+    samples. A fibre with no observed cell stays a gap, as do curves past a sample's visits.
     """
     if not bases:
         return cells
@@ -94,9 +95,10 @@ def condensed(cells: Array, bases: Sequence[Array | None]) -> Array:
     samples, firsts = np.unique(visits.rows[0], return_index=True)
     parts = np.split(visits.rows[1], firsts[1:]), np.split(lines, firsts[1:])
     for sample, rows, own in zip(samples, *parts, strict=False):
-        left, _, right = np.linalg.svd(basis[rows], full_matrices=False)
-        found = np.tensordot(left @ right, np.nan_to_num(own), (0, 0))
-        sums[sample] = np.where((own == own).any(0), found, np.nan)
+        waves, triangle = np.linalg.qr(basis[rows])
+        waves *= np.copysign(1.0, np.diag(triangle))
+        found = np.tensordot(waves, np.nan_to_num(own), (0, 0))
+        sums[sample, : len(found)] = np.where((own == own).any(0), found, np.nan)
     return np.ascontiguousarray(np.moveaxis(sums, (0, 1), visits.modes))
 
 
