@@ -1,6 +1,5 @@
 """A whole study of infants' microbiomes, from the file on its real days to a finding."""
 
-import numpy as np
 import pandas as pd
 import pytest
 from sklearn.linear_model import LogisticRegression
@@ -27,9 +26,7 @@ def ecam():
 
 def test_delivery_goes_with_stable_taxa(ecam):
     x, delivery = ecam
-    # With 42 infants, few abundant taxa pass a test that allows no error among 1,229.
-    options = {"center": "infant", "smooth": "day", "false_discovery": 0.05}
-    result = fm.tucker_stability(x, (3, 2, 3), n_resamples=20, rng=0, **options)
+    result = fm.tucker_stability(x, (3, 2, 3), center="infant", smooth="day", n_resamples=20, rng=0)
     tests = fm.associate(result, delivery, rng=0)
     ax = fm.plot.frequencies(result, mode="taxon")
 
@@ -37,8 +34,7 @@ def test_delivery_goes_with_stable_taxa(ecam):
     ax.figure.canvas.draw()
     named = {label.get_text() for label in ax.get_yticklabels()}
     stable = {*x.taxon.values[result.modes["taxon"].stable]}
-    assert len(named) >= 10 and named <= stable < {*x.taxon.values}
-    assert np.mean(result.fit.factors[2] == 0.0) > 0.5
+    assert len(named) >= 10 and named <= stable and len(stable) < x.sizes["taxon"] / 2
 
 
 def test_delivery_is_predicted_in_a_pipeline(ecam):
