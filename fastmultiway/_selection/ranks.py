@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -68,6 +68,8 @@ class Grid:
     models: tuple[Model, ...]
     # Whether only the picks matter, so that other models may stay unfinished.
     rough: bool = dataclasses.field(default=False, kw_only=True)
+    # Whether a model far larger than the grid's is quick enough to fit, just to fill the gaps.
+    has_pilot: ClassVar[bool] = False
 
     def fit(self, data: Observed, effort: Effort, runner: Runner) -> list[Solution]:
         return runner.map(fit_one, [(model, data, effort) for model in self.models], "model")
@@ -154,12 +156,12 @@ def _contenders(table: FitTable) -> set[int]:
 
 
 def _spectral_ranks(fits: Fits, pick: int) -> tuple[Ranks, tuple[bool, ...]] | None:
-    """What `clear_ranks` finds in the data. Gaps are filled by a model as large as it suggests."""
+    """What `clear_ranks` finds in the data. Gaps are filled by the pick, and then by a pilot."""
     data, model, solution = fits.data, fits.grid.models[pick], fits.solutions[pick]
     shares = data.all_weights / data.all_weights.max()
     with serial_blas():
         found = clear_ranks(completed(data.values, solution.cells(), shares))
-        if found is None or data.weights is None or not min(found[0]):
+        if found is None or data.weights is None or not (min(found[0]) and fits.grid.has_pilot):
             return found
         model = model.with_ranks(make_feasible(found[0]))
         while model.n_parameters(data.labels.shape) > data.n_observed / 3 and max(model.ranks) > 1:

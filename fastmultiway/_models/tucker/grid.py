@@ -160,6 +160,7 @@ class TuckerGrid(Grid):
 
     free: tuple[bool, ...]  # Per mode, whether the user left its largest rank open.
     init: Factors | None
+    has_pilot = True
 
     @property
     def _ranks(self) -> list[Ranks]:
