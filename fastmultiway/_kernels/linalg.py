@@ -132,15 +132,6 @@ def whiten(gram: Matrix) -> tuple[Matrix, float]:
     return result, smallest
 
 
-@kernel
-def independence(a: ConstMatrix) -> float:
-    """The least share of a non-zero column's square that earlier columns leave."""
-    gram = cross(a, a)
-    for j in range(len(gram)):
-        gram[j, j] = gram[j, j] if gram[j, j] > 0.0 else 1.0
-    return whiten(gram)[1]
-
-
 @routine
 def independent_basis(a: Matrix, weights: ConstVector) -> Matrix:
     """``Q`` with the span of ``a`` (n, r) and ``Qᵀ diag(weights) Q = I``, by Cholesky QR.
