@@ -39,8 +39,10 @@ def process_costs() -> str:
     x, rows = fm.simulate_tucker((300, 300, 300), 10, rng=0).x, []
     layouts = {"C order": x, "Fortran order": x.T, "memory-mapped": x, "float32": np.float32(x)}
     with tempfile.TemporaryDirectory() as folder:
+        bytecode = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": folder}
+        _python(MAIN_JOB, **bytecode)
         for cache in ("empty", "warm"):
-            seconds = _python(MAIN_JOB, NUMBA_CACHE_DIR=folder)[0]
+            seconds = _python(MAIN_JOB, NUMBA_CACHE_DIR=folder, **bytecode)[0]
             rows.append([f"First call, {cache} cache", f"{seconds:.1f} s"])
         for name, cells in layouts.items():
             np.save(path := str(Path(folder, "x.npy")), cells)

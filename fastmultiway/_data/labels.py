@@ -280,8 +280,11 @@ class Labels(Record):
 
     def annotate(self, mode: int, frame: Any) -> Any:
         """A frame of a mode's rows, with that mode's other coordinates as its last columns."""
-        names = self.notes(mode)
-        return frame.assign(**{f"{k}_" if k in frame else k: self.column(mode, k) for k in names})
+        frame, blanks = frame.copy(), ("",) * (frame.columns.nlevels - 1)
+        for name in self.notes(mode):
+            key = f"{name}_" if name in frame else name
+            frame[(key, *blanks) if blanks else key] = self.column(mode, name)
+        return frame
 
     def table(self, mode: int, columns: Mapping[str, Any]) -> Any:
         """A frame of these columns for a mode's rows, followed by its other coordinates."""

@@ -14,6 +14,7 @@ from .._data.matching import matched_pair
 
 _KEPT = 0.9  # With no noise floor, the pick keeps this share of what the "noise" pick explains.
 _NEAR_MISS, _EDGE_SCALES = 0.85, 3.0  # For a second look at weak components; set by simulation.
+_TINY = float(np.finfo(float).tiny)
 
 
 class FitTable(NamedTuple):
@@ -61,7 +62,7 @@ class FitTable(NamedTuple):
 
 def _ratios(gains: Array) -> Array:
     """Each gain over the next. Where the next is nothing, the ratio beats all others."""
-    return gains[:-1] / np.maximum(gains[1:], 1e-200 * gains[:-1])
+    return gains[:-1] / np.maximum(gains[1:], np.maximum(1e-200 * gains[:-1], _TINY))
 
 
 def _elbow(table: FitTable) -> int | None:

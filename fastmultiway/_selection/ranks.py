@@ -38,6 +38,8 @@ from .folds import N_FOLDS, hold_out, simplest_within_error
 from .result import RankSelection
 
 _CV_TOL = 1e-5
+# A tolerance for rivals of the pick. A component of noise gains thousands of times more.
+_TO_COMPARE = 1e-7
 _MAX_GROWTH = 3
 _PILOT = Effort(1, 1e-5, 100, 0)
 # With more parameters than this share of the cells, "noise" can take one component too many.
@@ -132,11 +134,10 @@ def _fit_grid(grid: Grid, data: Observed, effort: Effort, runner: Runner) -> Fit
         possible = tuple(model for model in grid.models if model.freedom(data) > -1e-6)
         grid = dataclasses.replace(grid, models=possible)
     fits, done = Fits(grid, data, grid.fit(data, effort, runner)), set[int]()
+    enough = effort._replace(tol=max(effort.tol, _TO_COMPARE))
     while wanted := _contenders(fits.table) - done:
-        fits, done = (
-            fits._replace(solutions=grid.polished(data, fits.solutions, wanted, effort)),
-            done | wanted,
-        )
+        fits = fits._replace(solutions=grid.polished(data, fits.solutions, wanted, enough))
+        done |= wanted
     if not biased_modes(data):
         return fits
     tasks = [(m, data, effort, s) for m, s in zip(grid.models, fits.solutions, strict=True)]
@@ -317,10 +318,8 @@ def choose_ranks(
             ConvergenceWarning,
         )
     ranks = {name: None if k is None else table.ranks(k) for name, k in picks.items()}
-    fit, sse = (
-        _final_fit(fits, pick, source, robust, effort),
-        np.array([s.sse for s in fits.solutions]),
-    )
+    fit = _final_fit(fits, pick, source, robust, effort)
+    sse = np.array([solution.sse for solution in fits.solutions])
     return fits.grid.result(
         fit, criterion, table.candidates, sse, ranks, cv_errors, not unconverged, reason, **evidence
     )

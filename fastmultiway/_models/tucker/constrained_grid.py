@@ -14,7 +14,7 @@ from .grid import TuckerGrid
 from .model import Tucker
 
 _SEARCH_TOL, _SEARCH_SWEEPS = 1e-6, 200  # Components of noise converge slowest, and matter least.
-_FINISHED = "finished"  # As a solution's extras.
+_FINISHED = "finished"  # With the tolerance, as a solution's extras.
 
 
 def _is_inside(inner: Model, outer: Model) -> bool:
@@ -60,10 +60,8 @@ class ConstrainedGrid(Grid):
             return solutions
         found = list(solutions)
         for k in wanted:
-            if found[k].extras != _FINISHED:
-                found[k] = fit_one(self.models[k], data, effort, found[k])._replace(
-                    extras=_FINISHED
-                )
+            if found[k].extras != (finished := (_FINISHED, effort.tol)):
+                found[k] = fit_one(self.models[k], data, effort, found[k])._replace(extras=finished)
         return found
 
     def final(self, index: int, shape: Sequence[int]) -> Model:
