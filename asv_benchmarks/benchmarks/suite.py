@@ -76,7 +76,8 @@ class ExtraMemory:
     """The peak that a centred and scaled call allocates, as a share of the tensor's own size."""
 
     params: ClassVar = [
-        ["tucker, one start", "tucker", "cp", "sparse", "sparse, auto", "resamples", "resamples, auto"],
+        ["tucker, one start", "tucker", "cp", "sparse", "sparse, auto", "resamples",
+         "resamples, auto"],
         ["C order", "Fortran order", "float32"],
     ]  # fmt: skip
     param_names: ClassVar = ["call", "layout"]

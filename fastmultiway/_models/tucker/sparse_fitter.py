@@ -43,6 +43,8 @@ _ALIKE = 0.7  # Two columns are merging if their cosine rises above this,
 _MERGING = 0.1  # or by this much where it was above already,
 _SAME = 0.99  # or in any case above this.
 _EMPTY = 1e-26  # Of the model's sum of squares. A smaller component is rounding error.
+# Of the sum of squares that it carries. A column shrunk below this has no direction to trust.
+_SHRUNK_AWAY = 1e-10
 
 
 def _in_terms_of(loadings: Array, basis: Array) -> Array:
@@ -58,6 +60,23 @@ def _unit_columns(loadings: Array, columns: Array) -> Array:
     return picks
 
 
+def _ordered_columns(
+    loadings: Array, columns: Array, basis: Array, sizes: Array
+) -> tuple[Array, Array]:
+    """The matrices that take loadings to unit columns in falling order, and the core to those.
+
+    ``sizes`` are the core's sums of squares along the orthonormal ``basis``.
+    """
+    to_loadings = _unit_columns(loadings, columns)
+    change = _in_terms_of(contracted(loadings, to_loadings, 1), basis)
+    carried = (np.square(change) * sizes[:, None]).sum(0)
+    trusted = np.square(loadings[:, columns]).sum(0) > _SHRUNK_AWAY * carried
+    if trusted.any() and not trusted.all():
+        return _ordered_columns(loadings, columns[trusted], basis, sizes)
+    order = np.argsort(-carried, kind="stable")
+    return to_loadings[:, order], change[:, order]
+
+
 class SparseFitter(Fitter):
     """One penalised fit to complete data."""
 
@@ -67,11 +86,8 @@ class SparseFitter(Fitter):
         cells = data.cells if data.cells.flags.c_contiguous else data.canonical().cells
         super().__init__(cells, ranks, parallel)
         self.penalties, self.unit = penalties, 1.0 / math.sqrt(data.total)
-        count, core_size, n_loadings = (
-            len(ranks),
-            math.prod(self.plan.core_shape),
-            self.plan.n_loadings,
-        )
+        count, n_loadings = len(ranks), self.plan.n_loadings
+        core_size = math.prod(self.plan.core_shape)
         self.model = Model(
             np.zeros(n_loadings), np.zeros(n_loadings), np.zeros((count, core_size)),
             np.zeros((count, max(ranks))),
@@ -272,10 +288,8 @@ class SparseFitter(Fitter):
             dual = axes * self.terms.weights[:, None] if weighted else axes
             if m in self.oblique:
                 alive = cast(Array, self.split(self.model.bases)[m]).any(0) & sizes.any()
-                to_loadings = _unit_columns(a, np.flatnonzero(alive))
-                change = _in_terms_of(contracted(a, to_loadings, 1), dual)
-                order = np.argsort(-(np.square(change) * sizes[:, None]).sum(0), kind="stable")
-                to_loadings, core = to_loadings[:, order], contracted(core, change[:, order], m)
+                to_loadings, change = _ordered_columns(a, np.flatnonzero(alive), dual, sizes)
+                core = contracted(core, change, m)
                 factors[m] = contracted(a, to_loadings, 1)
             else:
                 count = int((sizes > _EMPTY * sizes.sum()).sum())
