@@ -14,6 +14,14 @@ def small(seed=0, **options):
     return fm.simulate_tucker((12, 9, 5), 2, noise_sd=0.2, rng=seed, **options).x
 
 
+def test_components_of_noise_at_the_edge_of_the_prior_converge():
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        x = 1.0 + 0.01 * rng.standard_normal((82, 36, 49))
+        x[rng.random(x.shape) < 0.3] = np.nan
+        assert fm.tucker(x, (4, 4, 1), n_starts=1, max_iter=2000).converged
+
+
 def test_dropout_is_no_trend():
     profiles = [fm.tucker(dropout(seed), 1).factors[2][:, 0] for seed in range(10)]
     close(np.mean([p / p[:2].mean() for p in profiles], 0), np.ones(6), 0.07)

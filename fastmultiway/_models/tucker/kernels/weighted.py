@@ -47,6 +47,8 @@ _SLOW = 0.2  # A sweep that changes more than this share of the last one gets mo
 _FORECAST_MARGIN = 4.0  # While changes fall fast, the next is at most this times their trend.
 _EARLY = 1e-4  # A fit that moves by more than this share of its SSE is far from its end.
 _EARLY_SWEEPS = 12  # After these it counts as near, or it could go to and fro between the two.
+# With no objective to check it, momentum can cycle for ever. So it rests in every other spell.
+_SPELL = 250
 _CORE_STEPS = 30
 _CORE_GAIN = 0.1  # Steps on the core stop at this share of what the sweep has gained.
 
@@ -202,7 +204,8 @@ def advance_weighted(
         slow = not fast and progress.sweeps > 1
         # The prior can raise the SSE, but then the moves get smaller.
         helped = agreement > 0.0 and (sse < progress.sse or change < progress.gain)
-        progress.streak = next_streak(progress.streak, slow and helped)
+        resting = progress.sweeps // _SPELL % 2 == 1
+        progress.streak = next_streak(progress.streak, slow and helped and not resting)
         progress.sse, progress.gain = sse, change
         progress.sweeps += 1
         if progress.quiet >= (1 if fast else 2):
