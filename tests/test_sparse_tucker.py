@@ -115,6 +115,16 @@ def test_counts_are_exact(seed):
     assert [support.sum() for support in fit.supports] == list(counts)
 
 
+@may_degenerate
+@may_not_converge
+@pytest.mark.parametrize("seed", range(8))
+def test_twins_that_a_large_ridge_makes_leave_a_sound_model(seed):
+    x = fm.simulate_tucker((6, 20, 26), (3, 2, 3), noise_sd=0.3, rng=seed).x
+    fit = fm.sparse_tucker(x, (3, 2, 3), l2=100.0, refit=False)
+    assert 0.0 < fit.explained < 1.0
+    assert np.abs(fit.core).max() < 1e9 * np.linalg.norm(x)
+
+
 def test_vanished_components_are_dropped_and_reported():
     x = fm.simulate_tucker((30, 20, 10), 2, active=(2 / 30, 0.1, 0.2), noise_sd=0.01, rng=0).x
     with pytest.warns(fm.DegeneracyWarning, match="vanished"):

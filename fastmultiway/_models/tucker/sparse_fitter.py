@@ -45,6 +45,8 @@ _SAME = 0.99  # or in any case above this.
 _EMPTY = 1e-26  # Of the model's sum of squares. A smaller component is rounding error.
 # Of the sum of squares that it carries. A column shrunk below this has no direction to trust.
 _SHRUNK_AWAY = 1e-10
+# Twin columns that carry this many times the model cancel out, and lose its digits. One must go.
+_CANCELLING = 1e5
 
 
 def _in_terms_of(loadings: Array, basis: Array) -> Array:
@@ -70,9 +72,10 @@ def _ordered_columns(
     to_loadings = _unit_columns(loadings, columns)
     change = _in_terms_of(contracted(loadings, to_loadings, 1), basis)
     carried = (np.square(change) * sizes[:, None]).sum(0)
-    trusted = np.square(loadings[:, columns]).sum(0) > _SHRUNK_AWAY * carried
-    if trusted.any() and not trusted.all():
-        return _ordered_columns(loadings, columns[trusted], basis, sizes)
+    lengths = np.square(loadings[:, columns]).sum(0)
+    excess = carried / np.minimum(lengths / _SHRUNK_AWAY, _CANCELLING * sizes.sum())
+    if len(columns) > 1 and excess.max() > 1.0:
+        return _ordered_columns(loadings, np.delete(columns, excess.argmax()), basis, sizes)
     order = np.argsort(-carried, kind="stable")
     return to_loadings[:, order], change[:, order]
 
