@@ -17,4 +17,5 @@ def precompile() -> None:
     """
     start_layer()
     for kernel in KERNELS:
-        kernel.load()
+        if kernel.function.__module__.startswith("fastmultiway."):  # Not those of its users.
+            kernel.load()
