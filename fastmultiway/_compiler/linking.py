@@ -18,6 +18,7 @@ from numba.core.typing.templates import ConcreteTemplate, infer_global
 from numba.extending import lower_builtin
 
 from .cache import cache_for, fingerprint
+from .pipeline import Pipeline
 from .references import Linked, describe
 from .signatures import arrays_in, signature_of
 from .target import COMPILER_LOCK
@@ -27,6 +28,7 @@ _OPTIONS = {
     "fastmath": {"reassoc", "contract", "nsz"},  # The full gain, and NaN tests still work.
     "error_model": "numpy",
     "no_cfunc_wrapper": True,
+    "pipeline_class": Pipeline,
 }
 _DEFINITIONS: collections.Counter[str] = collections.Counter()  # Of each kernel's name.
 
