@@ -39,6 +39,7 @@ _GRADED = 1e-6  # A diagonal that spans more would cost LAPACK's small eigenvalu
 # Magnitudes this close are equal, so that rounding cannot choose between them.
 _SIGN_TIE = 1e-9
 _CUTOFF_TIE = 1e-12
+_SIGN_RUN = 32  # Rows.
 
 
 @routine
@@ -144,6 +145,14 @@ def independent_basis(a: Matrix, weights: ConstVector) -> Matrix:
         if smallest > _ONE_ROUGH_PASS:
             break
     return a
+
+
+@routine
+def outside(a: ConstMatrix, basis: ConstMatrix) -> Matrix:
+    """The part of ``a`` that an orthonormal basis does not span, negated."""
+    rest = matmul(basis, cross(basis, a))
+    add_scaled(flat(rest), -1.0, flat(a))
+    return rest
 
 
 @kernel
@@ -266,13 +275,26 @@ def eigh(symmetric: ConstMatrix) -> tuple[Vector, Matrix]:
 @kernel
 def column_signs(matrix: ConstMatrix) -> Vector:
     """The sign rule: ±1 to make each column's largest entry positive, the first among ties."""
-    signs = new_vector(matrix.shape[1])
-    for j in range(signs.size):
-        largest = 0.0
-        for i in range(matrix.shape[0]):
-            if abs(matrix[i, j]) > (1.0 + _SIGN_TIE) * abs(largest):
-                largest = matrix[i, j]
-        signs[j] = -1.0 if largest < 0.0 else 1.0
+    rows, columns = matrix.shape
+    # Runs of whole rows are long enough to be vectorised.
+    run, cells = columns * (_SIGN_RUN if rows >= _SIGN_RUN else 1), flat(matrix)
+    extremes, signs = zeros(2, run), new_vector(columns)
+    high, low = extremes[0], extremes[1]
+    for start in range(0, cells.size, max(run, 1)):
+        line = cells[start : start + run]
+        for c in range(line.size):
+            high[c] = line[c] if line[c] > high[c] else high[c]
+            low[c] = line[c] if line[c] < low[c] else low[c]
+    for j in range(columns):
+        above = below = 0.0
+        for c in range(j, run, columns):
+            above, below = max(above, high[c]), max(below, -low[c])
+        tied, first = max(above, below) / (1.0 + _SIGN_TIE), 0
+        if min(above, below) >= tied > 0.0:
+            while abs(matrix[first, j]) < tied:
+                first += 1
+            above, below = matrix[first, j], 0.0
+        signs[j] = -1.0 if below > above else 1.0
     return signs
 
 

@@ -14,6 +14,7 @@ from .._compiler.arrays import as_int, pointer
 from .._compiler.decorators import inline, kernel, parallel_kernel
 
 WIDTH = 1024  # Fibres in a block. Their sums stay in the first-level cache.
+_TOGETHER = 4  # Rows that are read side by side, which memory serves faster than one.
 
 
 class Moments(NamedTuple):
@@ -44,12 +45,18 @@ def _add_block(cells: Any, job: Moments, block: int) -> None:
             first, second = first + shares[i] * d, second + shares[i] * d * d
         sums[0], squares[0] = first, second
     else:
-        for i in range(job.size):
-            share, row = shares[i], start + i * job.after
+        for i in range(0, job.size, _TOGETHER):
+            # Past the end, the last row is read again, with no share.
+            count = min(_TOGETHER, job.size - i)
             for a in range(width):
-                d = np.float64(cells[row + a]) - np.float64(cells[origin + a])
-                sums[a] += share * d
-                squares[a] += share * d * d
+                first = second = 0.0
+                for k in range(_TOGETHER):
+                    row = i + min(k, count - 1)
+                    share = shares[row] * (k < count)
+                    d = np.float64(cells[start + row * job.after + a]) - np.float64(cells[origin + a])
+                    first, second = first + share * d, second + share * d * d
+                sums[a] += first
+                squares[a] += second
     for a in range(width):
         squares[a] -= sums[a] * sums[a]
         sums[a] += cells[origin + a]

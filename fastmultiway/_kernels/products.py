@@ -63,7 +63,7 @@ class Product(NamedTuple):
 
 
 @routine
-def _widen(source: int, row_stride: int, rows: int, columns: int, stage: int) -> None:
+def widen(source: int, row_stride: int, rows: int, columns: int, stage: int) -> None:
     """Copy a panel of float32 cells to float64."""
     for i in range(rows):
         narrow = pointer(source + i * row_stride, np.float32)
@@ -86,7 +86,7 @@ def _contract_last(job: Product, first: int, last: int, stage: int) -> None:
             depth = min(slab, job.size - k)
             left = (job.source + row * stride + k * job.itemsize, stride, 8)
             if not direct:
-                _widen(left[0], stride, rows, depth, stage)
+                widen(left[0], stride, rows, depth, stage)
                 left = (stage, 8 * depth, 8)
             right = (job.matrix + 8 * k * job.rank, 8 * job.rank)
             out = (job.out + 8 * row * job.rank, 8 * job.rank)
@@ -107,7 +107,7 @@ def _contract_inner(job: Product, index: int, first: int, last: int, stage: int)
         depth = min(slab, job.size - k)
         right = (source + k * stride, stride)
         if not direct:
-            _widen(right[0], stride, depth, columns, stage)
+            widen(right[0], stride, depth, columns, stage)
             right = (stage, 8 * columns)
         left = (job.matrix + 8 * k * job.rank, 8, 8 * job.rank)
         gemm((job.rank, columns, depth), left, right, out, k > 0, depth * stride)

@@ -40,7 +40,7 @@ def _quotient(number: int, divisor: int) -> int:
 
 
 @routine
-def _randomize(factor: Matrix, kept: int, seed: int) -> None:
+def randomize(factor: Matrix, kept: int, seed: int) -> None:
     """Replace all but the first ``kept`` columns by random ones."""
     for i in range(factor.shape[0]):
         for r in range(kept, factor.shape[1]):
@@ -104,7 +104,7 @@ def sketch_start(x: Tensor, work: Workspace, seed: int) -> None:
         factor = factor_of(factors, modes, mode)
         source = x if work.held[0] == NO_ANCHOR else Tensor(address(cells), 8, 0, 0)
         sample = _sample_fibres(source, shape, modes, mode, seed + 2 * k)
-        _randomize(factor, 0, seed + 2 * k + 1)
+        randomize(factor, 0, seed + 2 * k + 1)
         for _ in range(2):
             assign(flat(factor), flat(power_step(sample, factor)[0]))
         if mode == anchor:
@@ -123,5 +123,5 @@ def complete_start(work: Workspace, kept: ConstIntegers, seed: int) -> None:
         mode = modes[k].visit
         if modes[mode].rank > 0:
             factor = factor_of(factors, modes, mode)
-            _randomize(factor, kept[mode], seed + k)
+            randomize(factor, kept[mode], seed + k)
             assign(flat(factor), flat(orthonormalize(factor)))

@@ -21,7 +21,7 @@ from ..._data.observed import Observed
 from ..._runtime.tasks import Runner
 from ..._selection.ranks import Grid
 from .model import Tucker, scaled_rows
-from .search import COMPRESS_CELLS, best_fit, compress, explore, fitter_for, lift
+from .search import COMPRESS_CELLS, best_fit, compress, explore, fit_once, fitter_for, lift
 
 Solutions = dict[Ranks, Solution]
 
@@ -79,20 +79,6 @@ def _nested(ranks: Ranks) -> list[Ranks]:
     return list(dict.fromkeys(map(make_feasible, smaller)))
 
 
-def _from_neighbour(
-    data: Observed, ranks: Ranks, near: Solution, effort: Effort, rival: Solution | None
-) -> Solution:
-    """Fit from a neighbour's factors, cut or padded, and keep the better of that and a rival."""
-    fitter = fitter_for(data, ranks)
-    fitter.start_near(near, effort.seed)
-    if rival is None:
-        return fitter.solve(effort)
-    attempt = fitter.attempt(effort, fitter.as_attempt(rival))
-    if attempt.sse >= rival.sse * (1.0 - 0.1 * fitter.resolution) - 1e-14 * data.total:
-        return rival
-    return min(rival, fitter.solve(effort, attempt), key=lambda solution: solution.sse)
-
-
 def _cold_starts(
     init: Factors, data: Observed, models: list[Ranks], effort: Effort
 ) -> list[Solution]:
@@ -106,7 +92,7 @@ def _cold_starts(
 
 
 def _polish(data: Observed, starts: list[tuple[Ranks, Solution]], effort: Effort) -> list[Solution]:
-    return [_from_neighbour(data, ranks, start, effort, None) for ranks, start in starts]
+    return [fit_once(data, ranks, effort, start) for ranks, start in starts]
 
 
 def _in_chunks(
@@ -135,7 +121,7 @@ def _trade(data: Observed, grid: Solutions, effort: Effort) -> None:
         for source, ranks in offers:
             if tried.get((source, ranks)) != grid[source].sse:
                 tried[source, ranks] = grid[source].sse
-                grid[ranks] = _from_neighbour(data, ranks, grid[source], effort, grid[ranks])
+                grid[ranks] = fit_once(data, ranks, effort, grid[source], rival=grid[ranks])
 
 
 def _enforce_nesting(data: Observed, grid: Solutions, effort: Effort | None) -> None:
@@ -145,7 +131,7 @@ def _enforce_nesting(data: Observed, grid: Solutions, effort: Effort | None) -> 
         inner = min(inside, key=lambda s: s.sse, default=grid[ranks])
         if inner.sse < grid[ranks].sse:
             if effort is not None:
-                grid[ranks] = _from_neighbour(data, ranks, inner, effort, grid[ranks])
+                grid[ranks] = fit_once(data, ranks, effort, inner, rival=grid[ranks])
             # The inner model, padded with empty components, is a model of these ranks too.
             grid[ranks] = min(grid[ranks], inner, key=lambda solution: solution.sse)
 
@@ -203,7 +189,7 @@ class TuckerGrid(Grid):
             return solutions
         grid = dict(zip(self._ranks, solutions, strict=True))
         for ranks in (self._ranks[index] for index in sorted(wanted)):
-            grid[ranks] = _from_neighbour(data, ranks, grid[ranks], effort, None)
+            grid[ranks] = fit_once(data, ranks, effort, grid[ranks])
         _enforce_nesting(data, grid, None)
         return list(grid.values())
 

@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
+from ..._algebra.long_mode import fit_along, long_mode
 from ..._algebra.ranks import Ranks
 from ..._algebra.spectrum import leading_vectors
-from ..._algebra.subspaces import Attempt, Effort, SubspaceFitter
+from ..._algebra.subspaces import ROUGH, Attempt, Effort, SubspaceFitter
 from ..._algebra.tensors import contracted
 from ..._algebra.workspace import Factors, Solution
 from ..._data.checks import MAX_CELLS
@@ -25,6 +26,49 @@ _RIVALS, _NEARLY = 3, 1.003  # Compression favours the first fit, so these near 
 
 def fitter_for(data: Observed, ranks: Ranks, parallel: bool = False) -> SubspaceFitter:
     return (SubspaceFitter if data.weights is None else WeightedFitter)(data, ranks, parallel)
+
+
+def _started(
+    data: Observed, ranks: Ranks, start: Start, seed: int, parallel: bool
+) -> SubspaceFitter:
+    fitter = fitter_for(data, ranks, parallel)
+    if start is None:
+        fitter.sketch(seed)
+    elif isinstance(start, Solution):
+        fitter.start_near(start, seed)
+    else:
+        fitter.start_from(start, seed)
+    return fitter
+
+
+def fit_once(
+    data: Observed,
+    ranks: Ranks,
+    effort: Effort,
+    start: Start,
+    parallel: bool = False,
+    rival: Solution | None = None,
+) -> Solution:
+    """The fit from one start, or a ``rival`` that is no worse."""
+    done = 0
+    if (mode := long_mode(data, ranks)) is not None:
+        factors = start.factors if isinstance(start, Solution) else start
+        start, precise = fit_along(data, mode, ranks, effort, factors, parallel)
+        if precise:
+            return start if rival is None or _beats(start.sse, rival, 10.0 * ROUGH, data) else rival
+        done, effort = start.n_iter, effort._replace(max_iter=effort.max_iter - start.n_iter)
+    fitter, begun = _started(data, ranks, start, effort.seed, parallel), None
+    if rival is not None:
+        begun = fitter.attempt(effort, fitter.as_attempt(rival))
+        if not _beats(begun.sse, rival, fitter.resolution, data):
+            return rival
+    found = fitter.solve(effort, begun)
+    found = found._replace(n_iter=found.n_iter + done) if done else found
+    return found if rival is None or found.sse < rival.sse else rival
+
+
+def _beats(sse: float, rival: Solution, resolution: float, data: Observed) -> bool:
+    return sse < rival.sse * (1.0 - 0.1 * resolution) - 1e-14 * data.total
 
 
 def same_optimum(sse: float, other: float, fitter: SubspaceFitter) -> bool:
@@ -69,9 +113,7 @@ def compress(
     wide = tuple(
         min(size, r + max(4, r // 2)) if r else 0 for size, r in zip(shape, ranks, strict=True)
     )
-    fitter = SubspaceFitter(filled(data, near), wide, parallel)
-    fitter.start_near(near, effort.seed)
-    widened = fitter.solve(effort._replace(max_iter=1))
+    widened = fit_once(filled(data, near), wide, effort._replace(max_iter=1), near, parallel)
     core = np.ascontiguousarray(widened.core)
     # Counting what compression lost keeps each SSE near its value on the full data.
     total = widened.sse + float(np.square(core).sum())
@@ -93,11 +135,8 @@ def _search_compressed(
     known, best = scout.attempt(effort).sse, first
     rivals = [o for o in explore(scout, effort) if not same_optimum(o.sse, known, scout)]
     for rival in [o for o in rivals if o.sse < _NEARLY * known][:_RIVALS]:
-        fitter = fitter_for(data, ranks, parallel)
-        fitter.start_from(lift(scout.split(rival.loadings), bases), effort.seed)
-        attempt = fitter.attempt(effort)
-        if attempt.sse < best.sse:
-            best = min(best, fitter.solve(effort, attempt), key=lambda solution: solution.sse)
+        start = lift(scout.split(rival.loadings), bases)
+        best = fit_once(data, ranks, effort, start, parallel, best)
     return best
 
 
@@ -119,17 +158,11 @@ def best_fit(
         direct = 12 < min(size, data.cells.size // size) <= 200 + 30 * ranks[mode]
         if start is None and direct and data.cells.size <= MAX_CELLS:  # It may need a copy.
             start = [None] * mode + [leading_vectors(data.values, mode, ranks[mode])]
-    fitter = fitter_for(data, ranks, parallel)
-    if start is None:
-        fitter.sketch(effort.seed)
-    elif isinstance(start, Solution):
-        fitter.start_near(start, effort.seed)
-    else:
-        fitter.start_from(start, effort.seed)
     if effort.n_starts == 1:
-        return fitter.solve(effort)
-    if data.cells.size <= max(COMPRESS_CELLS, 8 * math.prod(fitter.plan.core_shape)):
+        return fit_once(data, ranks, effort, start, parallel)
+    core_size = math.prod([r or size for r, size in zip(ranks, data.labels.shape, strict=True)])
+    if data.cells.size <= max(COMPRESS_CELLS, 8 * core_size):
+        fitter = _started(data, ranks, start, effort.seed, parallel)
         return fitter.solve(effort, explore(fitter, effort)[0])
-    first = fitter.solve(effort)
-    del fitter  # Its workspace is the largest array.
+    first = fit_once(data, ranks, effort, start, parallel)
     return _search_compressed(data, ranks, first, effort, parallel)

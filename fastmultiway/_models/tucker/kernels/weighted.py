@@ -7,7 +7,6 @@ The tensor that these kernels read is the data times the weights.
 """
 
 from ...._compiler.arrays import (
-    ConstMatrix,
     Matrix,
     Vector,
     assign,
@@ -18,7 +17,7 @@ from ...._compiler.arrays import (
     transpose,
 )
 from ...._compiler.decorators import kernel, routine
-from ...._kernels.linalg import add_scaled, dot, orthonormalize, scale
+from ...._kernels.linalg import add_scaled, dot, orthonormalize, outside, scale
 from ...._kernels.matmul import cross, matmul
 from ...._kernels.momentum import momentum, next_streak
 from ...._kernels.products import Tensor
@@ -90,14 +89,6 @@ def _unshrink(problems: RowProblems, a: Matrix) -> Vector:
 
 
 @routine
-def _outside(a: ConstMatrix, basis: ConstMatrix) -> Matrix:
-    """The part of ``a`` that an orthonormal basis does not span, negated."""
-    rest = matmul(basis, cross(basis, a))
-    add_scaled(flat(rest), -1.0, flat(a))
-    return rest
-
-
-@routine
 def _update_mode(
     x: Tensor,
     work: Workspace,
@@ -120,7 +111,7 @@ def _update_mode(
     problems, a = row_problems(x, work, core, weights, mode, variance), copy(factor)
     solve_rows(problems, a[:0], a)
     curvatures = _unshrink(problems, a)
-    step, velocity = _outside(a, factor), _outside(a, old)
+    step, velocity = outside(a, factor), outside(a, old)
     change = agreement = 0.0
     for i in range(len(a)):
         for r in range(a.shape[1]):
