@@ -11,7 +11,7 @@ from fastmultiway._model.row_test import Ratios
 
 @pytest.mark.parametrize("below", [1.0, 37.5, 1e5])
 def test_a_critical_value_passes_the_rows_that_p_values_do(below):
-    ratios = Ratios(np.geomspace(1e-2, 1e12, 2000), 4, below)
+    ratios = Ratios(np.geomspace(1e-2, 1e12, 2000)[None], np.array([[4]]), np.array([[below]]))
     for cutoff in (0.025, 1e-6):
         expected = ratios.p_values() <= cutoff
         assert 0 < expected.sum() < 2000

@@ -53,11 +53,21 @@ class Pending:
             self.ndim - 1 - mode: step if step.means is None else step._replace(means=step.means.T)
             for mode, step in self.steps.items()
         }
-        return Pending(self.raw.T, steps)
+        return self.with_steps(steps, self.raw.T)
+
+    def with_steps(self, steps: dict[int, ModeStep], raw: Array | None = None) -> "Pending":
+        """Other steps on the same cells, or on another view of them."""
+        return Pending(self.raw if raw is None else raw, steps)
+
+    def _patch_fields(self) -> list[int]:
+        return [0, 0, 0]
+
+    def _raw_part(self, where: Where) -> Array:
+        return np.array(self.raw[where], np.float64, order="C")
 
     def _table(self) -> Array:
         """The steps as the kernels read them, which is in the order of storage."""
-        fields = [len(self.steps)]
+        fields = [len(self.steps), *self._patch_fields()]
         for mode, (factors, shares, means) in self.steps.items():
             addresses = (0 if a is None else a.ctypes.data for a in (shares, means, factors))
             fields += Step(*view_from(self.shape, mode), *addresses)
@@ -65,7 +75,7 @@ class Pending:
 
     def __getitem__(self, where: Where) -> Array:
         """A slab, preprocessed, as float64 in C order."""
-        cells = np.array(self.raw[where], np.float64, order="C")
+        cells = self._raw_part(where)
         for step in self.steps.values():
             if step.means is not None:
                 cells -= part_of(step.means, where)
@@ -97,6 +107,10 @@ def is_large(cells: Cells) -> bool:
     return cells.size >= PENDING_CELLS and (cells.flags.c_contiguous or cells.flags.f_contiguous)
 
 
+def as_pending(cells: Cells) -> Pending:
+    return cells if isinstance(cells, Pending) else Pending(cells, {})
+
+
 def plain(cells: Cells) -> Array:
     """The cells as an array. Pending ones are copied, once."""
     return cells._copy if isinstance(cells, Pending) else cells
@@ -110,12 +124,11 @@ def as_double(cells: Cells) -> Array:
 
 def times_rows(cells: Cells, mode: int, factors: Array) -> Cells:
     """The cells with each row of a mode multiplied by its factor. Large ones are not copied."""
-    if not isinstance(cells, Pending):
-        if not is_large(cells):
-            return cells * factors.reshape(-1, *[1] * (cells.ndim - 1 - mode))
-        cells = Pending(cells, {})
+    if not isinstance(cells, Pending) and not is_large(cells):
+        return cells * factors.reshape(-1, *[1] * (cells.ndim - 1 - mode))
+    cells = as_pending(cells)
     step = cells.steps.get(mode) or ModeStep(np.ones(len(factors)))
-    return Pending(cells.raw, cells.steps | {mode: step._replace(factors=step.factors * factors)})
+    return cells.with_steps(cells.steps | {mode: step._replace(factors=step.factors * factors)})
 
 
 def view_from(shape: Sequence[int], mode: int) -> tuple[int, int, int]:

@@ -29,7 +29,7 @@ from .._compiler.arrays import (
 from .._compiler.decorators import call_address, inline, kernel, parallel_kernel, routine
 from .linalg import add_scaled, independent_basis, orthonormalize, outside, whiten
 from .matmul import cross, gemm, matmul
-from .pending import Step, apply_along, count_steps, fold_into, step_at
+from .pending import Step, apply_along, count_patched, count_steps, fold_into, patched_cell, step_at
 from .products import Tensor, widen
 from .projection import Workspace, core_shape, factor_of, multiply, project
 from .starts import power_step, randomize
@@ -57,7 +57,7 @@ class Pass(NamedTuple):
     directions: int  # V, (before · after, width).
     offsets: int  # meansᵀ·V.
     factors: int
-    scores: int  # U, (size, width).
+    scores: int  # U, (size, width). The cells' product with V is added to it.
     images: int  # (n_groups, before · after, width). They sum to cellsᵀ·diag(factors)·U.
 
 
@@ -76,7 +76,7 @@ def _through_block(job: Pass, first: int, images: int, weighted: Vector, stage: 
     offsets, factors = pointer(job.offsets, np.float64), pointer(job.factors, np.float64)
     for j in range(rows):
         for s in range(job.width):
-            own[j * job.width + s] = -offsets[s]
+            own[j * job.width + s] -= offsets[s]
     for panel in range((count + span - 1) // span):
         size = (rows, job.width, min(span, count - panel * span))
         right = (job.directions + panel * span * line, line)
@@ -133,6 +133,10 @@ def _multiply_raw(
     height = (max(_BLOCK_CELLS // count, _SHORTEST_RUN // after, 1) + 7) // 8 * 8
     n_groups = max(2, min(size // (every * _GROUP_ROWS * width), _MOST_GROUPS) // 2 * 2)
     scores, sums = zeros(size, width), zeros(n_groups, count * width)
+    for index in range(count_patched(x.steps)):
+        b, j, a, value = patched_cell(x.steps, index, size, after)
+        if j % (every * height) < height:
+            add_scaled(scores[j], value, directions[b * after + a])
     job = Pass(
         x.address, x.itemsize, before, size, after, width, height, every * height, n_groups,
         address(directions), address(offsets), address(factors), address(scores), address(sums),
@@ -141,6 +145,9 @@ def _multiply_raw(
     images = zeros(count, width)
     for group in range(n_groups):
         add_scaled(flat(images), 1.0, sums[group])
+    for index in range(count_patched(x.steps)):
+        b, j, a, value = patched_cell(x.steps, index, size, after)
+        add_scaled(images[b * after + a], value * factors[j, 0], scores[j])
     return scores, images
 
 

@@ -1,59 +1,96 @@
 """The size of the noise in each sample and each row, unmoved by wild cells.
 
-Cells come as (samples, rest, rows), with NaN in the gaps. See "Noise" in docs/methods.md.
+Cells have NaN in the gaps. See "Noise" in docs/methods.md.
 """
 
 import math
+from typing import NamedTuple
 
-from .._compiler.arrays import ConstMatrix, ConstVector, Matrix, Vector, fill, flat
-from .._compiler.decorators import inline, kernel
+from .._compiler.arrays import ConstMatrix, ConstVector, Integers, Matrix, Vector, new_integers, new_vector, zeros
+from .._compiler.decorators import inline, kernel, routine
 
 CLIP = 3.0  # In SDs. Normal noise loses half a percent of its variance.
 _OUTLYING = 3.5  # A log variance this many SDs from the others is no sampling error.
 
 
-@kernel
-def clipped_squares(
-    cells: ConstMatrix, samples: ConstVector, rows: ConstVector, by_sample: Matrix, by_row: Matrix
-) -> None:
-    """Add up ``min(x² / (samples[i]·rows[j]), CLIP²)``, given the inverses of those variances.
+class Scales(NamedTuple):
+    """A number for each row of two modes, of cells that are cut into lines after the earlier."""
 
-    ``cells`` has a line for each sample. Each output gets a line of sums and one of counts.
+    outer: ConstVector  # Line i has the number ``outer[i % outer.size]``.
+    inner: ConstVector  # Along a line, these repeat,
+    run: int  # and each holds for this many cells.
+
+
+@routine
+def _along_line(scales: Scales, length: int) -> Vector:
+    """The inner number of each cell of a line."""
+    line = new_vector(length)
+    for start in range(0, length, scales.inner.size * scales.run):
+        for j in range(scales.inner.size):
+            for a in range(scales.run):
+                line[start + j * scales.run + a] = scales.inner[j]
+    return line
+
+
+@kernel
+def clipped_squares(cells: ConstMatrix, inverses: Scales, clip: float) -> tuple[Matrix, Matrix]:
+    """Add up ``min(x² / variance, clip²)``, given the inverses of the variance's two factors.
+
+    Returns a line of sums and one of counts, for the outer mode and for the inner one.
     """
-    fill(flat(by_row), 0.0)
-    sums, counts = by_row[0], by_row[1]
+    length, limit = cells.shape[1], clip * clip
+    inner, by_outer, by_cell = _along_line(inverses, length), zeros(2, inverses.outer.size), zeros(2, length)
+    sums, counts = by_cell[0], by_cell[1]
     for i in range(len(cells)):
+        line, outer = cells[i], inverses.outer[i % inverses.outer.size]
         total = count = 0.0
-        for start in range(0, cells.shape[1], rows.size):
-            line = cells[i, start:]
-            for j in range(rows.size):
-                square = line[j] * line[j] * rows[j] * samples[i]
-                seen = 1.0 if square == square and rows[j] > 0.0 else 0.0
-                square = (square if square < CLIP * CLIP else CLIP * CLIP) * seen
-                sums[j], counts[j] = sums[j] + square, counts[j] + seen
-                total, count = total + square, count + seen
-        by_sample[0, i], by_sample[1, i] = total, count
+        for c in range(length if outer > 0.0 else 0):
+            square = line[c] * line[c] * inner[c] * outer
+            seen = 1.0 if square == square and inner[c] > 0.0 else 0.0
+            square = 0.0 if square != square else square if square < limit else limit
+            sums[c], counts[c] = sums[c] + square, counts[c] + seen
+            total, count = total + square, count + seen
+        by_outer[0, i % inverses.outer.size] += total
+        by_outer[1, i % inverses.outer.size] += count
+    by_inner = zeros(2, inverses.inner.size)
+    for start in range(0, length, inverses.inner.size * inverses.run):
+        for j in range(inverses.inner.size):
+            for c in range(start + j * inverses.run, start + (j + 1) * inverses.run):
+                by_inner[0, j] += sums[c]
+                by_inner[1, j] += counts[c]
+    return by_outer, by_inner
 
 
 @kernel
-def clip_cells(cells: Matrix, samples: ConstVector, rows: ConstVector) -> None:
-    """Hold each cell within `CLIP` times its sample's scale times its row's."""
+def clip_cells(cells: Matrix, scales: Scales) -> tuple[Integers, Vector]:
+    """Hold each cell within `CLIP` times the product of its two scales.
+
+    Returns the places of the cells that this changes, and the changes.
+    """
+    inner, count = _along_line(scales, cells.shape[1]), 0
     for i in range(len(cells)):
-        for start in range(0, cells.shape[1], rows.size):
-            line = cells[i, start:]
-            for j in range(rows.size):
-                limit = CLIP * samples[i] * rows[j]
-                line[j] = limit if line[j] > limit else -limit if line[j] < -limit else line[j]
+        line, outer = cells[i], CLIP * scales.outer[i % scales.outer.size]
+        for c in range(line.size):
+            count += 1 if abs(line[c]) > outer * inner[c] else 0
+    places, changes, found = new_integers(count), new_vector(count), 0
+    for i in range(len(cells)):
+        line, outer = cells[i], CLIP * scales.outer[i % scales.outer.size]
+        for c in range(line.size):
+            if abs(line[c]) > outer * inner[c] and found < count:  # Rounding may differ.
+                clipped = math.copysign(outer * inner[c], line[c])
+                places[found], changes[found] = i * line.size + c, clipped - line[c]
+                line[c], found = clipped, found + 1
+    return places[:found], changes[:found]
 
 
 @kernel
-def rescale_cells(cells: Matrix, samples: ConstVector, rows: ConstVector) -> None:
-    """Multiply each cell by its sample's factor and its row's, and set the gaps to zero."""
+def rescale_cells(cells: Matrix, factors: Scales) -> None:
+    """Multiply each cell by its two factors, and set the gaps to zero."""
+    inner = _along_line(factors, cells.shape[1])
     for i in range(len(cells)):
-        for start in range(0, cells.shape[1], rows.size):
-            line = cells[i, start:]
-            for j in range(rows.size):
-                line[j] = line[j] * samples[i] * rows[j] if line[j] == line[j] else 0.0
+        line, outer = cells[i], factors.outer[i % factors.outer.size]
+        for c in range(line.size):
+            line[c] = line[c] * outer * inner[c] if line[c] == line[c] else 0.0
 
 
 @inline

@@ -8,14 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._compiler.arrays import Matrix, Vector, fill, new_vector, pointer
+from .._compiler.arrays import ConstMatrix, Matrix, Vector, fill, new_vector, pointer
 from .._compiler.decorators import inline, routine
 
-_FIELDS = 6
+# A table starts with the number of steps, that of patched cells, and the addresses of the patch's
+# places and values. The fields of each step follow.
+_HEADER, _FIELDS = 4, 6
 
 
 class Step(NamedTuple):
-    """One mode's P. A table of steps holds their number, and then these fields of each."""
+    """One mode's P."""
 
     before: int
     size: int
@@ -30,10 +32,34 @@ def count_steps(table: int) -> int:
     return pointer(table, np.int64)[0] if table else 0  # type: ignore[no-any-return]
 
 
+@inline
+def count_patched(table: int) -> int:
+    return pointer(table, np.int64)[1] if table else 0  # type: ignore[no-any-return]
+
+
+@inline
+def patched_cell(table: int, index: int, size: int, after: int) -> tuple[int, int, int, float]:
+    """Where a cell of the patch lies in a view (before, size, after), and what is added to it."""
+    header = pointer(table, np.int64)
+    row, a = divmod(pointer(header[2], np.int64)[index], after)
+    b, i = divmod(row, size)
+    return b, i, a, pointer(header[3], np.float64)[index]
+
+
+@routine
+def contract_patch(table: int, view: tuple[int, int, int], matrix: ConstMatrix, out: Vector) -> None:
+    """``out[b, r, a] += Σ_i patch[b, i, a] · matrix[i, r]``."""
+    rank, after = matrix.shape[1], view[2]
+    for index in range(count_patched(table)):
+        b, i, a, value = patched_cell(table, index, view[1], after)
+        for r in range(rank):
+            out[(b * rank + r) * after + a] += value * matrix[i, r]
+
+
 @routine
 def step_at(table: int, index: int) -> Step:
     """One step of the table at an address."""
-    row = pointer(table + 8 * (1 + _FIELDS * index), np.int64)
+    row = pointer(table + 8 * (_HEADER + _FIELDS * index), np.int64)
     return Step(row[0], row[1], row[2], row[3], row[4], row[5])
 
 

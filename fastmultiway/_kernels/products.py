@@ -23,7 +23,7 @@ from .._compiler.decorators import call_address, inline, kernel, parallel_kernel
 from .._compiler.lanes import LANES, padded
 from .._compiler.target import CHECKED
 from .matmul import gemm
-from .pending import apply_along, count_steps, fold_into, step_at
+from .pending import apply_along, contract_patch, count_steps, fold_into, step_at
 
 PARALLEL_CELLS = 1 << 17  # Below this, waking threads costs more than they save.
 _BLOCK_CELLS = 1 << 15  # A thread's unit of work. It is fixed, so results do not depend on threads.
@@ -202,12 +202,14 @@ def contract(x: Tensor, view: tuple[int, int, int], matrix: ConstMatrix, out: Ve
     for k in range(count_steps(x.steps)):
         step = step_at(x.steps, k)
         own = k if step.before == before and step.size == size else own
-    if own < 0:
+    if x.steps == 0:
         _contract_raw(x, view, matrix, out)
-    else:
-        folded = copy(matrix)
+        return
+    folded = copy(matrix)
+    if own >= 0:
         fold_into(step_at(x.steps, own), folded)
-        _contract_raw(x, view, folded, out)
+    _contract_raw(x, view, folded, out)
+    contract_patch(x.steps, view, folded, out)
     for k in range(count_steps(x.steps)):
         step = step_at(x.steps, k)
         if k != own and step.before * step.size <= before:

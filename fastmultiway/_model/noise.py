@@ -1,25 +1,29 @@
 """The size of the noise in each sample and each row. See "Noise" in docs/methods.md."""
 
+import math
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from .._algebra.workspace import Residuals
+from .._data import pending
 from .._data.checks import Array
 from .._data.observed import take_rows
-from .._data.pending import Where, slabs
+from .._data.pending import Cells, Where, slabs
 from .._data.preprocessing import Preprocessing, reciprocal
 from .._data.storage import Record
-from .._kernels.noise import clipped_squares, moderate, pool_variances
+from .._kernels.noise import CLIP, Scales, clipped_squares, moderate, pool_variances
 from .._runtime.tasks import share
 
 _ROUNDS = 3  # Each takes a wild cell's pull on a variance down by a factor of cells / 9.
+_SETTLED = 0.02  # After a smaller change in a variance, the next round makes next to none.
 _NEW_ROW_ROUNDS = 16  # A new row has no other rows' scales to start from.
 _LEAST_SCALE = 0.5  # Of the typical sample's. A sample that fits exactly must not take over.
-_THICKNESS = 4  # Of the slabs of rows, whose many passes still stay in the cache.
+
+_THICKNESS = 2  # Of slabs, which then cost little to set up, and still stay in the cache.
 _ORDINARY = 1.2  # A sample with a scale up to this keeps its full weight.
 BISQUARE = 4.685  # In SDs. Tukey's weights are then 95% efficient under normal noise.
 
@@ -37,17 +41,27 @@ class Roles(NamedTuple):
 
     def arranged(self, cells: Array) -> Array:
         """A view with the samples first and the variables last."""
-        return np.moveaxis(cells, self, (0, -1))
+        rest = [mode for mode in range(cells.ndim) if mode not in self]
+        return cells.transpose(self.samples, *rest, self.variables)
 
     def slabs(self, shape: Sequence[int]) -> list[Where]:
         """Runs of variables, to be worked through one by one or side by side."""
         return list(slabs(shape, self.variables, _THICKNESS))
 
-    def lines(self, cells: Array) -> Array:
-        """A copy, as the noise kernels take it."""
-        return np.array(self.arranged(cells), np.float64, order="C").reshape(
-            cells.shape[self.samples], -1
-        )
+    def spread(self, samples: Array, rows: Array, n_modes: int) -> tuple[Array, Array]:
+        """Numbers for the samples and for the rows, shaped to broadcast against the data."""
+        first, second = ([-1 if m == mode else 1 for m in range(n_modes)] for mode in self)
+        return samples.reshape(first), rows.reshape(second)
+
+    def lined(self, cells: Array, samples: Array, rows: Array) -> tuple[Array, Scales]:
+        """Cells in C order and those numbers, as the noise kernels take them."""
+        outer, inner = (samples, rows) if self.samples < self.variables else (rows, samples)
+        lines = cells.reshape(math.prod(cells.shape[: min(self) + 1]), -1)
+        return lines, Scales(outer, inner, math.prod(cells.shape[max(self) + 1 :]))
+
+
+def longest_slabs(shape: tuple[int, ...]) -> list[Where]:
+    return list(slabs(shape, shape.index(max(shape)), _THICKNESS))
 
 
 def moderated(variances: Array, freedom: float) -> Array:
@@ -56,41 +70,62 @@ def moderated(variances: Array, freedom: float) -> Array:
     return variances
 
 
-def _sums(lines: Array, samples: Array, rows: Array) -> tuple[Array, Array]:
-    """For samples and for rows: the sum of clipped squares over these variances, and the count."""
-    sums = np.empty((2, len(samples))), np.empty((2, len(rows)))
-    clipped_squares(lines, reciprocal(samples), reciprocal(rows), *sums)
-    return sums
-
-
 def _mean(sums: Array) -> Array:
     return sums[0] * reciprocal(sums[1])  # type: ignore[no-any-return]
 
 
-def clipped_variances(lines: Array, n_rows: int, samples: Array, rounds: int = _ROUNDS) -> Array:
-    """Each row's mean square over the samples' variances, with wild cells clipped."""
-    largest = max(np.fmax.reduce(lines, None), -np.fmin.reduce(lines, None))
-    rows = np.full(n_rows, largest**2 / samples.min() if largest > 0.0 else 0.0)
-    for _ in range(rounds + 1):  # The first clips nothing.
-        rows *= _mean(_sums(lines, samples, rows)[1])
-    return rows
+class Squares:
+    """Sums of clipped squares. Large cells are read a slab at a time, for each sum anew."""
 
+    def __init__(self, cells: Cells | Residuals, roles: Roles, parallel: bool = False) -> None:
+        self.roles, self.parallel, shape = roles, parallel, cells.shape
+        self.cells, self.slabs = cells, longest_slabs(shape)
+        if math.prod(shape) < pending.PENDING_CELLS:
+            self.slabs = [(slice(None),)]
+        if len(self.slabs) == 1:
+            self.cells = np.ascontiguousarray(cells[self.slabs[0]], np.float64)
 
-class _Slab:
-    """Some rows' residuals, with their variances so far."""
+    def _in(self, cells: Array, samples: Array, rows: Array, clip: float) -> tuple[Array, Array]:
+        outer, inner = clipped_squares(*self.roles.lined(cells, samples, rows), clip)
+        return (outer, inner) if self.roles.samples < self.roles.variables else (inner, outer)
 
-    def __init__(self, residuals: Array, roles: Roles) -> None:
-        self.lines, ones = roles.lines(residuals), np.ones(residuals.shape[roles.samples])
-        self.rows = clipped_variances(self.lines, residuals.shape[roles.variables], ones)
+    def sums(self, samples: Array, rows: Array, clip: float = CLIP) -> tuple[Array, Array]:
+        """For samples and for rows: the sum of clipped squares over these variances, and the count."""
+        inverses = reciprocal(samples), reciprocal(rows)
+        if len(self.slabs) == 1:
+            return self._in(cast(Array, self.cells), *inverses, clip)
 
-    def sample_sums(self, samples: Array) -> Array:
-        return _sums(self.lines, samples, self.rows)[0]
+        def own(where: Where) -> list[slice]:
+            return [where[-1] if mode == len(where) - 1 else slice(None) for mode in self.roles]
 
-    def update(self, samples: Array) -> Array:
-        """Estimate the rows' variances again. Returns how many cells each has."""
-        sums = _sums(self.lines, samples, self.rows)[1]
-        self.rows *= _mean(sums)
-        return sums[1]  # type: ignore[no-any-return]
+        def in_slab(where: Where) -> tuple[Array, Array]:
+            cells, (first, second) = np.ascontiguousarray(self.cells[where], np.float64), own(where)
+            return self._in(cells, inverses[0][first], inverses[1][second], clip)
+
+        totals = np.zeros((2, len(samples))), np.zeros((2, len(rows)))
+        for where, parts in zip(self.slabs, share(in_slab, self.slabs, self.parallel), strict=True):
+            for total, part, rows_of_slab in zip(totals, parts, own(where), strict=True):
+                total[:, rows_of_slab] += part
+        return totals
+
+    def row_variances(self, samples: Array, rounds: int = _ROUNDS) -> Array:
+        """Each row's mean square over the samples' variances, with wild cells clipped."""
+        if len(self.slabs) > 1 and len(self.slabs[0]) - 1 == self.roles.variables:
+
+            def in_slab(where: Where) -> Array:  # It has whole rows, so is read only once.
+                return Squares(self.cells[where], self.roles).row_variances(samples, rounds)
+
+            return np.concatenate(share(in_slab, self.slabs, self.parallel))
+        rows = np.ones(self.cells.shape[self.roles.variables])
+        for clip in (math.inf, *[CLIP] * rounds):
+            rows *= (change := _mean(self.sums(samples, rows, clip)[1]))
+            if clip == CLIP and self.has_settled(change):
+                break
+        return rows
+
+    def has_settled(self, change: Array) -> bool:
+        """Whether to save further reading, after variances changed by these factors."""
+        return len(self.slabs) > 1 and np.abs(change[change > 0.0] - 1.0).max(initial=0.0) < _SETTLED
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,18 +142,18 @@ class NoiseScales(Record):
         cls, residuals: Array | Residuals, roles: Roles, floor: float = 0.0, parallel: bool = False
     ) -> "NoiseScales":
         """From residuals with NaN in the gaps. No row's scale is below ``floor``."""
-        parts = share(
-            lambda at: _Slab(residuals[at], roles), roles.slabs(residuals.shape), parallel
-        )
-        samples = np.ones(residuals.shape[roles.samples])
+        squares, samples = Squares(residuals, roles, parallel), np.ones(residuals.shape[roles.samples])
+        rows = squares.row_variances(samples)
         for _ in range(_ROUNDS):
-            sums = np.sum(share(partial(_Slab.sample_sums, samples=samples), parts, parallel), 0)
-            samples = moderated(samples * _mean(sums), max(sums[1].mean(), 1.0))
-            typical = np.median(samples[samples > 0.0]) if samples.any() else 1.0
+            sums = squares.sums(samples, rows)[0]
+            before, samples = samples, moderated(samples * _mean(sums), max(sums[1].mean(), 1.0))
+            typical = statistics.median(samples[samples > 0.0].tolist() or [1.0])
             samples = np.maximum(samples / typical, _LEAST_SCALE**2)
-            counts = np.concatenate(share(partial(_Slab.update, samples=samples), parts, parallel))
-        rows = np.concatenate([part.rows for part in parts])
-        rows = np.sqrt(moderated(rows, max(counts.mean(), 1.0)))
+            sums = squares.sums(samples, rows)[1]
+            rows *= _mean(sums)
+            if squares.has_settled(samples / before):
+                break
+        rows = np.sqrt(moderated(rows, max(sums[1].mean(), 1.0)))
         return cls(*roles, np.sqrt(samples), np.maximum(rows, floor))
 
     def take(self, rows: Sequence[Array | None]) -> "NoiseScales":
@@ -129,11 +164,7 @@ class NoiseScales(Record):
 
     def spread(self, n_modes: int) -> tuple[Array, Array]:
         """The samples' scales and the rows', shaped to broadcast against the data."""
-        samples, rows = (
-            scales.reshape([-1 if m == mode else 1 for m in range(n_modes)])
-            for mode, scales in ((self.sample_mode, self.samples), (self.row_mode, self.rows))
-        )
-        return samples, rows
+        return Roles(self.sample_mode, self.row_mode).spread(self.samples, self.rows, n_modes)
 
     def standardized(self, residuals: Array) -> Array:
         samples, rows = self.spread(residuals.ndim)
@@ -145,10 +176,8 @@ class NoiseScales(Record):
         if mode not in roles:
             return self
         known = self.rows if mode == roles.samples else self.samples
-        lines = Roles(sum(roles) - mode, mode).lines(residuals)
-        own = clipped_variances(
-            lines, residuals.shape[mode], np.square(np.where(known, known, np.inf)), _NEW_ROW_ROUNDS
-        )
+        squares = Squares(residuals, Roles(sum(roles) - mode, mode))
+        own = squares.row_variances(np.square(known), _NEW_ROW_ROUNDS)
         if mode == roles.samples:
             return NoiseScales(*roles, np.maximum(np.sqrt(own), _LEAST_SCALE), self.rows)
         return NoiseScales(*roles, self.samples, np.maximum(np.sqrt(own), self.rows.min()))
@@ -168,6 +197,6 @@ def ordinary_cells(cells: Array, roles: Roles) -> Array:
     Least squares would fit such a cell, and so hide it from a robust fit that starts there.
     """
     samples = np.ones(cells.shape[roles.samples])
-    rows = clipped_variances(roles.lines(cells), cells.shape[roles.variables], samples)
+    rows = Squares(cells, roles).row_variances(samples)
     sizes = NoiseScales(*roles, samples, np.sqrt(rows)).standardized(cells)
     return ~(np.abs(sizes) > 2.0 * BISQUARE) * 1.0

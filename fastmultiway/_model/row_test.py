@@ -4,151 +4,63 @@ See "Which rows are more than noise" in docs/methods.md.
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import NamedTuple, cast
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._algebra.long_mode import fit_along, long_mode
 from .._algebra.ranks import Ranks, make_feasible
-from .._algebra.subspaces import SubspaceFitter
-from .._algebra.tensors import project_on, row_squares, view_from
-from .._data.checks import NOTHING, Array
+from .._algebra.subspaces import Effort, SubspaceFitter
+from .._algebra.tensors import contracted
+from .._algebra.workspace import Factors
+from .._data.checks import Array
 from .._data.labels import Labels
-from .._data.observed import Observed, RowWeights
-from .._data.pending import Cells, Where, is_large, plain, times_rows
-from .._data.preprocessing import reciprocal
+from .._data.observed import Observed, RowWeights, take_rows
+from .._data.pending import Cells, is_large, times_rows
 from .._data.storage import Record
-from .._kernels.members import Weighting, member_terms, weigh_members
-from .._kernels.noise import clip_cells, pool_variances, rescale_cells
-from .._kernels.preprocess import center_across
-from .._kernels.row_test import Contrast, calibrate, f_ratios, row_statistics
+from .._kernels.contrasts import Contrasts, Weighting, find_contrasts
+from .._kernels.row_test import f_ratios, pool_noise
 from .._runtime.tasks import share
-from .noise import Roles, clipped_variances
-from .visits import condensed
+from .row_slices import RowSlices
+from .standard_rows import Standardizer, StandardRows
 
-_WILD = 2.0  # A sample with this many times the typical noise is rescaled before cells are clipped.
-# Other samples' scales count by J / (J + this), since with few rows each row helps to set them.
-_FEW_ROWS = 20
-_SWEEPS, _ENOUGH = 30, 10.0  # The scores' fit stops at this many sweeps, or noise variances gained.
+_SWEEPS, _ENOUGH = 30, 10.0  # The guide's fit stops at this many sweeps, or noise variances gained.
 _POOLED_ROWS = 256  # Enough to fix the shape of the noise to 1%.
-_FEW_MEMBERS = 0.125  # Up to this share of large data, members are copied out to be fitted.
+_FEW_MEMBERS = 0.0625  # Up to this share of large data, members are copied out to be fitted.
 _P_VALUES = 4096  # A thread's unit of work.
 _NO_MEMBERS = np.empty(0, np.int64)
 
 
-class StandardRows(NamedTuple):
-    """Data as (samples, rest..., rows): clipped, centred again, and over their scales."""
-
-    cells: Array
-    variances: Array  # What each row was divided by, squared.
-    squares: Array  # Each row's sum of squares now.
-
-
-@dataclass(frozen=True, eq=False)
-class Standardizer(Record):
-    """How the rows of a mode are prepared for the test."""
-
-    sample_mode: int
-    mode: int
-    centred: bool  # Across the samples.
-    scales: Array  # Of the samples' noise.
-    n_rows: int
-    floor: float  # A row with a smaller SD is rounding error.
-    bases: tuple[Array | None, ...] = ()  # Of modes that are nearly all gaps. See `condensed`.
-
-    @cached_property
-    def divisors(self) -> Array:
-        softened = self.scales ** (self.n_rows / (self.n_rows + _FEW_ROWS))
-        return np.where(self.scales > _WILD, self.scales, softened)
-
-    def _center(self, lines: Array, scales: Array) -> None:
-        if self.centred:
-            view, means = (1, len(lines), lines.shape[1]), np.empty(lines.shape[1])
-            center_across(lines.reshape(-1), view, scales**-2.0, means)
-
-    def apply(self, cells: Cells, parallel: bool = False) -> StandardRows:
-        """``cells`` have NaN in the gaps."""
-        cells = condensed(plain(cells), self.bases) if self.bases else cells
-        roles = Roles(self.sample_mode, self.mode)
-        if len(parts := roles.slabs(cells.shape)) == 1:
-            return self._standardize(plain(cells))
-        shape = roles.arranged(np.broadcast_to(0.0, cells.shape)).shape
-        whole = StandardRows(np.empty(shape), np.empty(shape[-1]), np.empty(shape[-1]))
-
-        def fill(where: Where) -> None:
-            for target, part in zip(whole, self._standardize(cells[where]), strict=True):
-                target[..., where[-1]] = part
-
-        share(fill, parts, parallel)
-        return whole
-
-    def _standardize(self, cells: Array) -> StandardRows:
-        roles = Roles(self.sample_mode, self.mode)
-        wild = np.where(self.scales > _WILD, self.scales, 1.0)
-        lines, divisors = roles.lines(cells), self.divisors
-        self._center(lines, wild)
-        variances = clipped_variances(lines, cells.shape[self.mode], np.square(wild))
-        variances *= variances > self.floor**2
-        clip_cells(lines, wild, np.sqrt(variances))
-        self._center(lines, divisors)
-        rescale_cells(lines, 1.0 / divisors, reciprocal(np.sqrt(variances)))
-        standard = lines.reshape(roles.arranged(cells).shape)
-        return StandardRows(standard, variances, row_squares(standard, standard.ndim - 1))
-
-
-class _Slices(NamedTuple):
-    """Standardised cells, and what turns some of their rows into the z that the kernels take."""
-
-    cells: Array
-    bases: Sequence[Array]
-    roots: Array  # Of the samples' weights, if they have any.
-
-    def of(self, rows: Array) -> Array:
-        if self.bases:  # BLAS reads a slab where it lies, with no copy.
-            rows = project_on(self.bases[-1].T @ rows, [None, *self.bases[:-1]])
-        z = rows.reshape(len(rows), -1)
-        return z * self.roots[:, None] if self.roots.size else np.ascontiguousarray(z)
-
-    def statistics(
-        self, contrast: Contrast, members: Array, terms: Array, parallel: bool
-    ) -> tuple[Array, Array]:
-        """`row_statistics`, a slab at a time. The members rise, and their terms are (n·Q, R)."""
-        width = len(contrast.mixing)
-
-        def in_slab(where: Where) -> tuple[Array, Array]:
-            part, start = self.cells[where], where[-1].start
-            first, last = np.searchsorted(members, [start, start + part.shape[-1]])
-            own, given = slice(first, last), terms[first * width : last * width]
-            return row_statistics(
-                self.of(part), part.shape[-1], contrast, members[own] - start, given
-            )
-
-        parts = share(in_slab, Roles(0, self.cells.ndim - 1).slabs(self.cells.shape), parallel)
-        statistics, sizes = map(np.concatenate, zip(*parts, strict=True))
-        return statistics, sizes
-
-
 class Ratios(NamedTuple):
-    """Each row's F statistic, and its two degrees of freedom."""
+    """The rows' F statistics, with a line for each set of weights; and their degrees of freedom."""
 
     values: Array
-    above: int
-    below: float
+    above: Array  # A column, as `below` is.
+    below: Array
 
     def p_values(self, parallel: bool = False) -> Array:
         from scipy.special import fdtrc
 
-        tail = partial(fdtrc, self.above, self.below)
-        parts = [self.values[at : at + _P_VALUES] for at in range(0, len(self.values), _P_VALUES)]
-        return np.concatenate(share(tail, parts, parallel))
+        starts, tail = range(0, self.values.shape[1], _P_VALUES), partial(fdtrc, self.above, self.below)
+        parts = [self.values[:, start : start + _P_VALUES] for start in starts]
+        return np.concatenate(share(tail, parts, parallel), 1)
 
     def within(self, cutoff: float) -> Array:
         """``p_values() <= cutoff``, for the price of one quantile."""
         from scipy.special import fdtri
 
         return self.values >= 1.0 / fdtri(self.below, self.above, cutoff)
+
+
+def _ratios(
+    found: tuple[Array, Array], variances: Array, directions: Array, pooling: Array, inflation: Any
+) -> Ratios:
+    """``found`` is from `row_statistics`, and ``directions`` are (sets, S, R·Q)."""
+    above = np.maximum(directions.any(2).sum(1, keepdims=True), 1)
+    values = f_ratios(*found, variances, pooling) * (inflation / above)
+    return Ratios(values, above, pooling[:, :1] / pooling[:, 2:])
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,22 +75,51 @@ class RowTest(Record):
     freedom: float  # Of a row's own variance.
     center: float  # The rows' mean log variance,
     share: float  # and the share of their spread that is real.
-    inflation: float = 1.0  # Of the statistic's variance, by a resample's weights.
-
-    def _ratios(self, statistics: Array, sizes: Array, variances: Array) -> Ratios:
-        pooling = self.freedom, self.center, self.share
-        found = f_ratios(statistics, sizes, variances, self.directions, pooling, self.inflation)
-        return Ratios(*found, self.freedom / self.share)
 
     def p_values(self, cells: Array) -> Array:
         """Of new rows, with NaN in their gaps."""
-        rows, contrast = (
-            self.standardizer.apply(cells),
-            Contrast(self.scores, self.directions, self.mixing),
-        )
-        slices = _Slices(rows.cells, self.bases, NOTHING)
-        found = slices.statistics(contrast, _NO_MEMBERS, self.mixing[:0], False)
-        return self._ratios(*found, rows.variances).p_values()
+        rows, nothing = self.standardizer.apply(cells), np.empty((1, 0))
+        parts = (part.reshape(1, -1) for part in (self.scores, self.directions, self.mixing))
+        contrasts, roots = Contrasts(*parts, nothing), np.ones((1, len(self.scores)))
+        every = np.arange(len(rows.variances))
+        found = RowSlices(rows, self.bases).statistics(every, roots, contrasts, _NO_MEMBERS, nothing)
+        pooling = np.array([[self.freedom, self.center, self.share]])
+        return _ratios(found, rows.variances, self.directions[None], pooling, 1.0).p_values()[0]
+
+
+class Guide(NamedTuple):
+    """A Tucker model of some rows, the members. The scores of a test are one step on from it."""
+
+    members: Array
+    scores: Array
+    bases: tuple[Array, ...]  # Of the modes that are neither tested nor samples.
+    core: Array  # With the samples first and the members last.
+
+    def under(self, position: int, weights: Array) -> "Guide":
+        """With one of the bases orthonormal under these weights, and times them."""
+        roots, bases = np.sqrt(weights)[:, None], list(self.bases)
+        basis, triangle = np.linalg.qr(bases[position] * roots)
+        bases[position] = basis * roots
+        return self._replace(bases=tuple(bases), core=contracted(self.core, triangle.T, position + 1))
+
+
+def _rough_fit(data: Observed, ranks: Ranks, tol: float, parallel: bool) -> tuple[Factors, Array]:
+    """The factors and the core."""
+    if data.total and (mode := long_mode(data, ranks)) is not None:
+        return fit_along(data, mode, ranks, Effort(1, tol, _SWEEPS, 0), None, parallel)[0][:2]
+    fitter = SubspaceFitter(data, ranks, parallel)
+    fitter.sketch(0)
+    fitter.run(tol, _SWEEPS)
+    return fitter.principal_axes()[:2]
+
+
+class _Resamples(NamedTuple):
+    """Sets of weights, as the test sees them. Each array has a line for each set."""
+
+    weighting: Weighting
+    gains: Array  # Of the members.
+    n_samples: Array  # That the weights amount to.
+    inflation: Array  # Of the statistic's variance.
 
 
 class Tester(NamedTuple):
@@ -186,7 +127,7 @@ class Tester(NamedTuple):
 
     standardizer: Standardizer
     rows: StandardRows
-    ranks: Ranks  # In the order of the standardised cells.
+    ranks: Ranks  # In the order of the data's modes.
     gains: Array  # What each row counts for in the scores, if it is one of their members.
     has_signal: bool = False  # Whether another mode has shown that some row is more than noise.
 
@@ -194,84 +135,103 @@ class Tester(NamedTuple):
         """The same test of other cells, with NaN in their gaps."""
         return self._replace(rows=self.standardizer.apply(cells))
 
-    def _position(self, mode: int) -> int:
-        """Of one of the data's modes, in the standardised cells."""
+    @property
+    def _rest(self) -> list[int]:
         own = self.standardizer
-        rest = [m for m in range(len(self.ranks)) if m not in (own.sample_mode, own.mode)]
-        return [own.sample_mode, *rest, own.mode].index(mode)
+        return [m for m in range(len(self.ranks)) if m not in (own.sample_mode, own.mode)]
 
-    def _weighting(self, members: Array, weights: RowWeights | None) -> tuple[Weighting, float]:
-        """Also returns what the weights multiply the statistic's variance by."""
-        own, gains = self.standardizer, self.gains[members]
-        at, roots, centred, inflation = 0, NOTHING, 1.0 / own.divisors, 1.0
-        if weights is not None and weights.mode == own.mode:
-            gains *= np.sqrt(weights.values[members])
-        elif weights is not None:
-            at, roots = self._position(weights.mode), np.sqrt(weights.values)
-            inflation = float(weights.values.dot(weights.values)) / len(roots)
-            centred = centred if at else centred * roots
-        centred *= own.centred / math.sqrt(centred.dot(centred))
-        return Weighting(gains, at, roots, centred), inflation
+    def _most_scores(self, n_samples: Any) -> Any:
+        """The scores leave at least half of the samples to the residual."""
+        return np.maximum(np.int64(n_samples - self.standardizer.centred) // 2, 1)
 
-    def _member_cells(self, members: Array, weighting: Weighting) -> Observed:
+    def _member_cells(self, members: Array) -> Observed:
         """Many members of large data are not copied. The other rows are then there, times zero."""
-        cells = self.rows.cells
-        many = len(members) > _FEW_MEMBERS * cells.shape[-1]
-        if many and is_large(cells) and not weighting.roots.size:
-            gains = np.zeros(cells.shape[-1])
-            gains[members] = weighting.gains
-            total = float(self.rows.squares @ np.square(gains))
-            return Observed(times_rows(cells, cells.ndim - 1, gains), total, Labels(cells.shape))
-        block = cells.take(members, -1)
-        total = weigh_members(block.reshape(-1), view_from(block.shape, weighting.mode), weighting)
-        return Observed(block, total, Labels(block.shape))
+        cells, mode, gains = self.rows.cells, self.rows.roles.variables, self.gains[members]
+        total = float(self.rows.squares[members] @ np.square(gains))
+        if is_large(cells) and len(members) > _FEW_MEMBERS * len(self.gains):
+            gains = np.bincount(members, gains, len(self.gains))
+        else:
+            cells = take_rows(cells, [*[None] * mode, members])
+        return Observed(times_rows(cells, mode, gains), total, Labels(cells.shape))
 
-    def _fit_members(
-        self, members: Array, weighting: Weighting, n_samples: float, parallel: bool
-    ) -> SubspaceFitter:
-        data = self._member_cells(members, weighting)
-        # The scores leave at least half of the samples to the residual.
-        most = max(1, int(n_samples - self.standardizer.centred) // 2)
-        first, last = min(self.ranks[0], most), min(self.ranks[-1], len(members))
-        fitter = SubspaceFitter(data, make_feasible([first, *self.ranks[1:-1], last]), parallel)
-        fitter.sketch(0)
-        fitter.run(_ENOUGH / (math.prod(data.labels.shape[:-1]) * len(members)), _SWEEPS)
-        return fitter
+    def guide(self, members: Array, parallel: bool = False) -> Guide:
+        """Fit these rising rows."""
+        own, roles, data = self.standardizer, self.rows.roles, self._member_cells(members)
+        first = min(self.ranks[own.sample_mode], int(self._most_scores(len(own.scales))))
+        last, rest = min(self.ranks[own.mode], len(members)), [self.ranks[m] for m in self._rest]
+        order = [roles.samples, *(m for m in range(len(self.ranks)) if m not in roles), roles.variables]
+        arranged = make_feasible([first, *rest, last])
+        ranks = tuple([arranged[order.index(m)] for m in range(len(order))])
+        tol = _ENOUGH * data.cells.shape[roles.variables] / (data.cells.size * len(members))
+        factors, core = _rough_fit(data, ranks, tol, parallel)
+        scores, *bases = (np.array(factors[m]) for m in order[:-1])
+        return Guide(members, scores, tuple(bases), np.ascontiguousarray(core.transpose(order)))
+
+    def _resamples(self, guide: Guide, weights: RowWeights) -> _Resamples:
+        own, (mode, values) = self.standardizer, weights
+        count, size, inflation = len(values), len(own.scales), np.square(values).mean(1)
+        roots, gains = np.ones((count, size)), self.gains[guide.members] * np.ones((count, 1))
+        if mode == own.mode:
+            gains, inflation = gains * np.sqrt(values[:, guide.members]), np.ones(count)
+        n_samples = np.full(count, float(size))
+        if mode == own.sample_mode:
+            roots, n_samples = np.sqrt(values), size / inflation
+        centred = roots / own.divisors
+        centred *= own.centred / np.sqrt(np.square(centred).sum(1, keepdims=True))
+        ranks = np.minimum(self._most_scores(n_samples), guide.scores.shape[1])
+        return _Resamples(Weighting(roots, centred, ranks), gains, n_samples, inflation)
+
+    def _contrasts(
+        self, slices: RowSlices, guide: Guide, resamples: _Resamples, held_out: bool
+    ) -> tuple[Contrasts, Array, Array]:
+        """Also returns the members' loadings, and the components that each residual amounts to."""
+        count, n_rows, rank = len(resamples.gains), len(self.gains), guide.core.shape[-1]
+        profiles = contracted(guide.core, guide.scores.T, 0).reshape(-1, rank)
+        if held_out:  # The guide knows nothing of the rows that count, so it needs no step.
+            sums, grams = (a.reshape(1, -1).repeat(count, 0) for a in (profiles, np.eye(rank)))
+            loadings = np.empty((count, 0))
+        else:
+            given = profiles, resamples.gains, resamples.weighting
+            sums, grams, loadings = slices.member_sums(guide.members, *given)
+        n_pooled = min(_POOLED_ROWS, n_rows)
+        pooled = np.arange(n_pooled) * n_rows // n_pooled
+        is_member = np.bincount(guide.members, minlength=n_rows)[pooled] * 1.0
+        *fields, widths = find_contrasts(
+            slices.of(pooled), is_member, guide.scores, sums, grams, resamples.weighting
+        )
+        return Contrasts(*fields), loadings, widths
 
     def run(
         self,
-        members: Array,
+        guide: Guide,
         weights: RowWeights | None = None,
         parallel: bool = False,
-        held_out: bool = False,
+        held_out: Array | None = None,
     ) -> tuple[RowTest, Ratios]:
-        """Test every row against scores that the ``members`` make, each without its own term.
+        """Test every row against the scores that the members make, each without its own term.
 
-        With ``held_out``, only the other rows' ratios are valid.
+        ``weights`` have a line for each resample, and the test is that of the first. Given rising
+        rows that were ``held_out`` of the members, only those are tested.
         """
-        own, cells, n_rows = self.standardizer, self.rows.cells, len(self.gains)
-        weighting, inflation = self._weighting(members, weights)
-        roots, n_samples = (
-            (NOTHING, len(cells)) if weighting.mode else (weighting.roots, len(cells) / inflation)
-        )
-        fitter = self._fit_members(members, weighting, n_samples, parallel)
-        total, terms, core = member_terms(fitter.x, fitter.work, members, weighting)
-        bases = cast(list[Array], fitter.split(fitter.work.factors)[1:-1])
-        slices, is_member = _Slices(cells, bases, roots), np.zeros(n_rows)
-        is_member[members], pooled = 1.0, cells
-        if n_rows > _POOLED_ROWS:
-            picked = np.arange(_POOLED_ROWS) * n_rows // _POOLED_ROWS
-            is_member, pooled = is_member[picked], cells.take(picked, -1)
-        z, members = slices.of(pooled), _NO_MEMBERS if held_out else members
-        scores, directions, mixing, width = calibrate(
-            z, is_member, total, terms, core, weighting.centred
-        )
-        contrast = Contrast(scores, directions, mixing)
-        if pooled is cells:
-            statistics, sizes = row_statistics(z, n_rows, contrast, members, terms)
-        else:
-            statistics, sizes = slices.statistics(contrast, members, terms, parallel)
-        freedom = max(n_samples - terms.shape[1] - own.centred, 1.0) * width
-        pooling = pool_variances(sizes * self.rows.variances, freedom)
-        test = RowTest(own, tuple(bases), *contrast, freedom, *pooling, inflation)
-        return test, test._ratios(statistics, sizes, self.rows.variances)
+        own, rows = self.standardizer, np.arange(len(self.gains))
+        weights = weights or RowWeights(own.mode, np.ones((1, len(rows))))
+        if weights.mode in self._rest and len(weights.values) > 1:  # Each has bases of its own.
+            lines = (weights._replace(values=line[None]) for line in weights.values)
+            tests, ratios = zip(*(self.run(guide, w, parallel, held_out) for w in lines), strict=True)
+            return tests[0], Ratios(*map(np.concatenate, zip(*ratios, strict=True)))
+        if weights.mode in self._rest:
+            guide = guide.under(self._rest.index(weights.mode), weights.values[0])
+        resamples, slices = self._resamples(guide, weights), RowSlices(self.rows, guide.bases, parallel)
+        contrasts, loadings, widths = self._contrasts(slices, guide, resamples, held_out is not None)
+        members, (roots, _, ranks) = guide.members if held_out is None else _NO_MEMBERS, resamples.weighting
+        if held_out is not None and len(held_out) >= _POOLED_ROWS:  # They can pool their own noise.
+            rows, held_out = held_out, None
+        found, variances = slices.statistics(rows, roots, contrasts, members, loadings), self.rows.variances[rows]
+        freedom = np.maximum(resamples.n_samples - ranks - own.centred, 1.0) * widths
+        pooling = pool_noise(found[1], variances, freedom)
+        directions = contrasts.directions.reshape(len(roots), guide.core.shape[-1], -1)
+        scores, mixing = contrasts.scores[0].reshape(len(own.scales), -1), contrasts.mixing[0]
+        mixing = mixing.reshape(math.isqrt(len(mixing)), -1)
+        test = RowTest(own, guide.bases, scores, directions[0], mixing, *pooling[0].tolist())
+        every = _ratios(found, variances, directions, pooling, resamples.inflation[:, None])
+        return test, every if held_out is None else every._replace(values=every.values[:, held_out])

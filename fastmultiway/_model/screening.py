@@ -10,14 +10,15 @@ import numpy as np
 from .._algebra.workspace import Residuals
 from .._data.checks import Array
 from .._data.observed import Observed, RowWeights
-from .._data.pending import Cells
+from .._data.pending import Cells, as_pending, is_large
 from .._data.preprocessing import reciprocal
 from .._data.storage import Record
 from .._runtime.tasks import share
 from .noise import NoiseScales, Roles
 from .protocol import Model
-from .row_test import RowTest, Standardizer, Tester
+from .row_test import Guide, RowTest, Tester
 from .significance import FALSE_ALARM, cutoff_for
+from .standard_rows import Standardizer
 from .visits import condensed
 
 _FOLDS = 5
@@ -44,43 +45,30 @@ class Verdict(Record):
 
 
 class Screen(NamedTuple):
-    """One mode's test, with the rows that made its scores."""
+    """One mode's test, with the model of the rows that made its scores."""
 
     tester: Tester
-    members: Array
+    guide: Guide | None  # None if no row passed the first round.
     verdict: Verdict
 
 
-def _verdict(test: RowTest, p_values: Array, rate: float | None) -> Verdict:
-    return Verdict(test, p_values, cutoff_for(p_values, rate))
+def _cutoff(tester: Tester, p_values: Array, rate: float | None) -> float:
+    cutoff = cutoff_for(p_values, rate)
+    return max(cutoff, float(p_values.min())) if tester.has_signal else cutoff
 
 
-def judge(
-    tester: Tester,
-    members: Array,
-    rate: float | None,
-    weights: RowWeights | None,
-    parallel: bool = False,
-) -> Verdict:
-    """One round: test every row against the scores that these members make."""
-    test, ratios = tester.run(members, weights, parallel)
-    verdict = _verdict(test, ratios.p_values(parallel), rate)
-    if tester.has_signal and not verdict.passed.any():
-        return Verdict(verdict.test, verdict.p_values, float(verdict.p_values.min()))
-    return verdict
-
-
-def passes(tester: Tester, members: Array, rate: float | None, weights: RowWeights | None) -> Array:
-    """The rows that `judge` passes. Bonferroni's cutoff needs no p-values to find them."""
-    if rate is not None or tester.has_signal:
-        return judge(tester, members, rate, weights).passed
-    return tester.run(members, weights)[1].within(FALSE_ALARM / len(tester.gains))
+def passes(tester: Tester, guide: Guide, rate: float | None, weights: RowWeights | None) -> Array:
+    """The rows that pass under each line of ``weights``. Bonferroni's cutoff needs no p-values."""
+    ratios = tester.run(guide, weights)[1]
+    if rate is None and not tester.has_signal:
+        return ratios.within(FALSE_ALARM / len(tester.gains))
+    return np.array([own <= _cutoff(tester, own, rate) for own in ratios.p_values()])
 
 
 def cells_to_test(data: Observed) -> Cells:
     """The cells times the roots of their weights, with NaN in the gaps."""
     if data.weights is None and data.row_weights is None:
-        return data.cells
+        return as_pending(data.cells) if is_large(data.cells) else data.cells
     weights = data.all_weights
     return data.values * np.where(weights > 0.0, np.sqrt(weights), np.nan)
 
@@ -112,9 +100,8 @@ def prepare(
         [_UNREDUCED_RANK, *(r for m, r in enumerate(model.ranks) if m not in model.unreduced)]
     )
     ranks = [min(rank, size, most) for rank, size in zip(model.ranks, shape, strict=True)]
-    order = roles.samples, *(m for m in range(len(shape)) if m not in roles), mode
     gains = (np.sqrt(rows.variances) * reciprocal(noise.rows)).clip(1.0, _LARGEST_GAIN)
-    return Tester(standardizer, rows, tuple(ranks[m] for m in order), gains)
+    return Tester(standardizer, rows, tuple(ranks), gains)
 
 
 def _held_out(tester: Tester, weights: RowWeights | None, parallel: bool) -> tuple[RowTest, Array]:
@@ -123,9 +110,10 @@ def _held_out(tester: Tester, weights: RowWeights | None, parallel: bool) -> tup
     folds, p_values = np.random.default_rng(0).permutation(count) % _FOLDS, np.ones(count)
 
     def test_fold(fold: int, parallel: bool = False) -> RowTest:
-        members = np.flatnonzero((folds != fold) | (count == 1))
-        test, found = tester.run(members, weights, parallel, held_out=count > 1)
-        p_values[folds == fold] = found._replace(values=found.values[folds == fold]).p_values()
+        own = np.flatnonzero(folds == fold)
+        guide = tester.guide(np.flatnonzero((folds != fold) | (count == 1)), parallel)
+        test, ratios = tester.run(guide, weights, parallel, own if count > 1 else None)
+        p_values[own] = ratios.p_values()[0]
         return test
 
     # Whole folds keep threads busier than shared passes do. The odd one out takes all threads.
@@ -137,20 +125,27 @@ def _held_out(tester: Tester, weights: RowWeights | None, parallel: bool) -> tup
 def screen(
     tester: Tester, rate: float | None, weights: RowWeights | None = None, parallel: bool = False
 ) -> Screen:
-    """Find the rows that pass. ``rate`` is that of false discoveries, or None for any error."""
-    verdict, members = _verdict(*_held_out(tester, weights, parallel), rate), np.empty(0, np.int64)
+    """Find the rows that pass, under any one line of ``weights``.
+
+    ``rate`` is that of false discoveries, or None for any error.
+    """
+    test, p_values = _held_out(tester, weights, parallel)
+    verdict, guide = Verdict(test, p_values, cutoff_for(p_values, rate)), None
     for count in range(_MAX_ROUNDS if verdict.passed.any() or tester.has_signal else 0):
         wanted = np.flatnonzero(verdict.passed)
-        if count >= _GROWING_ROUNDS:
-            wanted = np.intersect1d(wanted, members)
+        if guide is not None and count >= _GROWING_ROUNDS:
+            wanted = np.intersect1d(wanted, guide.members)
         if len(wanted) < _FEWEST_MEMBERS:
             if count:
                 break
             wanted = np.sort(np.argsort(verdict.p_values, kind="stable")[:_FEWEST_MEMBERS])
-        if np.array_equal(wanted, members):
+        if guide is not None and np.array_equal(wanted, guide.members):
             break
-        members, verdict = wanted, judge(tester, wanted, rate, weights, parallel)
-    return Screen(tester, members, verdict)
+        guide = tester.guide(wanted, parallel)
+        test, ratios = tester.run(guide, weights, parallel)
+        p_values = ratios.p_values(parallel)[0]
+        verdict = Verdict(test, p_values, _cutoff(tester, p_values, rate))
+    return Screen(tester, guide, verdict)
 
 
 def screen_modes(

@@ -155,10 +155,10 @@ class Runner:
 
 
 def share(
-    function: Callable[[Any], Outcome], items: Iterable[Any], parallel: bool
+    function: Callable[[Any], Outcome], items: Sequence[Any], parallel: bool
 ) -> list[Outcome]:
     """Each item's outcome, in order, on as many threads as the caller's `team` has."""
-    if not parallel:
+    if not parallel or len(items) < 2:
         return [function(item) for item in items]
     return Runner(team_size()).map(function, [(item,) for item in items])
 

@@ -103,9 +103,9 @@ class _Job(NamedTuple):
             if full is None or tester is None:
                 passed.append(None)
             elif self.tuning is None:
-                passed.append(screen(tester, rate, weights).verdict.passed)
+                passed.append(screen(tester, rate, weights and RowWeights(weights.mode, weights.values[None])).verdict.passed)
             else:
-                passed.append(passes(tester, full.members, rate, weights))
+                passed.append(passes(tester, full.guide, rate, weights and RowWeights(weights.mode, weights.values[None]))[0])
         return passing(passed)
 
     def _fit(self, drawn: Array, seed: int) -> tuple[Factors, Factors, bool] | None:
