@@ -40,7 +40,9 @@ def slack(x, fit):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("mode", range(3))
-@pytest.mark.parametrize(("center", "scale"), [((), ()), ((0,), (1,)), ((0, 2), (2, 1)), ((2, 1), (0,))])
+@pytest.mark.parametrize(
+    ("center", "scale"), [((), ()), ((0,), (1,)), ((0, 2), (2, 1)), ((2, 1), (0,))]
+)
 def test_a_pass_multiplies_by_the_preprocessed_unfolding(any_size, center, scale, mode, layout):
     rng = np.random.default_rng(0)
     x = LAYOUTS[layout](rng.normal(3.0, 1.0, (5, 11, 3)))

@@ -1,9 +1,11 @@
 """Matching components to a reference, whatever their order and signs."""
 
+import math
+
 import numpy as np
 
 from .._data.checks import Array
-from .._kernels.columns import nearest_columns, to_unit_length
+from .._data.preprocessing import reciprocal
 
 
 def best_matching(scores: Array) -> Array:
@@ -20,15 +22,17 @@ def best_matching(scores: Array) -> Array:
 
 
 def align(loadings: Array, reference: Array) -> Array:
-    """Unit-length columns of ``loadings`` (I, R), in the order and sign of ``reference``'s.
+    """Unit-length columns of ``loadings`` (..., I, R), in the order and sign of ``reference``'s.
 
     ``reference`` has at most R columns. A column of zeros stays zero.
     """
-    loadings = np.ascontiguousarray(loadings, np.float64)
-    matched, distinct = nearest_columns(loadings, np.ascontiguousarray(reference, np.float64))
-    if distinct:
-        return matched
-    units = to_unit_length(loadings)[0]
-    scores = reference.T @ units
-    match = best_matching(scores)
-    return units.take(match, 1) * np.where(scores[np.arange(len(match)), match] < 0.0, -1.0, 1.0)
+    stack = loadings.reshape(math.prod(loadings.shape[:-2]), *loadings.shape[-2:])
+    lengths = np.sqrt(np.einsum("bir,bir->br", stack, stack))
+    scores = (reference.T @ stack) * reciprocal(lengths)[:, None]
+    matches = np.abs(scores).argmax(2)
+    for index in np.flatnonzero((np.diff(np.sort(matches)) == 0).any(1)):
+        matches[index] = best_matching(scores[index])
+    each = np.arange(len(stack))[:, None]
+    signs = np.where(scores[each, np.arange(matches.shape[1]), matches] < 0.0, -1.0, 1.0)
+    matched = stack[each, :, matches] * (signs * reciprocal(lengths[each, matches]))[..., None]
+    return matched.swapaxes(1, 2).reshape(*loadings.shape[:-1], matches.shape[1])

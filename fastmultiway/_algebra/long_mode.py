@@ -52,7 +52,12 @@ class Search:
     """
 
     def __init__(
-        self, shape: Sequence[int], ranks: Ranks, total: float, seed: int, guess: Array | None = None
+        self,
+        shape: Sequence[int],
+        ranks: Ranks,
+        total: float,
+        seed: int,
+        guess: Array | None = None,
     ) -> None:
         """``shape`` is that of one row, and a ``guess`` has the first few directions."""
         self.shape, self.ranks, self.total, self.seed = tuple(shape), ranks, total, seed
@@ -145,7 +150,12 @@ def _multiply(
 
 def _from_sample(data: Observed, mode: int, ranks: Ranks, seed: int, parallel: bool) -> Search:
     """A search that starts from a rough fit to some of the rows."""
-    problem = _others(data.cells.shape, mode), (*_others(ranks, mode), ranks[mode]), data.total, seed
+    problem = (
+        _others(data.cells.shape, mode),
+        (*_others(ranks, mode), ranks[mode]),
+        data.total,
+        seed,
+    )
     scout = Search(*problem)
     random = scout.directions
     images = _multiply(data.cells, mode, random, parallel, _SAMPLED)[1]
@@ -159,11 +169,15 @@ def _from_factors(
 ) -> Search:
     """A search that starts from what the long mode's loadings multiply, in the best such model."""
     bases = [
-        None if factor is None or not rank else orthonormalize(np.array(factor[:, :rank], order="C"))
+        None
+        if factor is None or not rank
+        else orthonormalize(np.array(factor[:, :rank], order="C"))
         for factor, rank in zip(start, ranks, strict=True)
     ]
     # A factor with too few columns would hide the directions that it lacks.
-    whole = [b if b is not None and b.shape[1] == r else None for b, r in zip(bases, ranks, strict=True)]
+    whole = [
+        b if b is not None and b.shape[1] == r else None for b, r in zip(bases, ranks, strict=True)
+    ]
     small = np.moveaxis(contracted(data.cells, bases[mode], mode, parallel), mode, -1)
     small = expand(project_on(small, _others(whole, mode)), _others(whole, mode))
     guess = np.array(small, order="C").reshape(-1, small.shape[-1]) / math.sqrt(data.total)

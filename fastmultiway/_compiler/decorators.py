@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from numba import extending, types
+from numba.core import cgutils
 
 from . import stand_ins
 from .interpreter import Interpreted
@@ -68,3 +69,22 @@ def call_address(typing_context: Any, address: Any, argument: Any) -> Any:
         return emit_call(context, builder, callee, types.none(argument), values[1:])
 
     return types.none(types.int64, argument), emit
+
+
+@intrinsic
+def call_python(typing_context: Any, identity: Any) -> Any:
+    """Call the Python function that has this `id`, with no arguments, and raise what it raises.
+
+    It waits for the interpreter's lock, so call it seldom, and never in a parallel loop.
+    """
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+        python = context.get_python_api(builder)
+        lock = python.gil_ensure()
+        result = python.call_function_objargs(builder.inttoptr(values[0], python.pyobj), [])
+        python.decref(result)
+        python.gil_release(lock)
+        with cgutils.if_unlikely(builder, cgutils.is_null(builder, result)):
+            context.call_conv.return_exc(builder)
+
+    return types.none(types.int64), emit

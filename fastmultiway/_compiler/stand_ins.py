@@ -40,6 +40,10 @@ def call_address(location: int, argument: Any) -> None:
     BY_ADDRESS[location].body(argument)
 
 
+def call_python(identity: int) -> None:
+    ctypes.cast(int(identity), ctypes.py_object).value()
+
+
 class _Lanes(np.ndarray[Any, Any]):
     """A register is a value: ``a += b`` must not change another name for ``a``."""
 

@@ -264,11 +264,15 @@ class Source(NamedTuple):
             cells, mass * found.mean_square, self.labels, None, rows, found.preprocessing
         )
 
+    def stands_alone(self, mode: int) -> bool:
+        """Whether each row of a mode is preprocessed without regard to the others."""
+        return mode not in self.center and set(self.scale) <= {mode}
+
     def observe_block(self, rows: Sequence[Array | None], parallel: bool = False) -> Observed:
         """As `observe`, for these rows of each mode. Only what they depend on is preprocessed."""
         if self.observer is not None:
             return self.observer(self, rows, parallel)
-        alone = [m not in self.center and set(self.scale) <= {m} for m in range(len(rows))]
+        alone = [self.stands_alone(mode) for mode in range(len(rows))]
         early = [chosen if free else None for chosen, free in zip(rows, alone, strict=True)]
         late = [None if free else chosen for chosen, free in zip(rows, alone, strict=True)]
         values, weights, given = take_rows(self.values, early), self.weights, self.row_weights

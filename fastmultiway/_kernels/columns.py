@@ -33,25 +33,6 @@ def largest_cosine(factor: ConstMatrix) -> float:
 
 
 @kernel
-def nearest_columns(factor: ConstMatrix, reference: ConstMatrix) -> tuple[Matrix, bool]:
-    """For each column of ``reference``, the unit column of ``factor`` nearest to it, with its sign.
-
-    Also returns whether they all differ, in which case no other matching is better.
-    """
-    units = to_unit_length(factor)[0]
-    scores, taken = cross(reference, units), flat(zeros(1, units.shape[1]))
-    matched, distinct = new_matrix(len(units), len(scores)), True
-    for r in range(len(scores)):
-        best = 0
-        for s in range(taken.size):
-            best = s if abs(scores[r, s]) > abs(scores[r, best]) else best
-        distinct, taken[best] = distinct and taken[best] == 0.0, 1.0
-        for i in range(len(units)):
-            matched[i, r] = -units[i, best] if scores[r, best] < 0.0 else units[i, best]
-    return matched, distinct
-
-
-@kernel
 def slice_squares(cells: ConstVector, view: tuple[int, int, int]) -> Vector:
     """``Σ cells[:, i, :]²`` for each i, without the NaN cells."""
     before, size, after = view

@@ -106,7 +106,10 @@ def _step(
     for i in range(size):
         assign(scores[i], basis[i])
         scores[i, rank] = weighting.centred[index, i]
-    core, terms = transpose(matrix_at(cross(basis, cells), 0, rank * width, count)), new_matrix(count, width * rank)
+    core, terms = (
+        transpose(matrix_at(cross(basis, cells), 0, rank * width, count)),
+        new_matrix(count, width * rank),
+    )
     for s in range(count):
         for q in range(width):
             assign(terms[s, q * rank :], turned[q * count + s])

@@ -53,7 +53,9 @@ def _add_block(cells: Any, job: Moments, block: int) -> None:
                 for k in range(_TOGETHER):
                     row = i + min(k, count - 1)
                     share = shares[row] * (k < count)
-                    d = np.float64(cells[start + row * job.after + a]) - np.float64(cells[origin + a])
+                    d = np.float64(cells[start + row * job.after + a]) - np.float64(
+                        cells[origin + a]
+                    )
                     first, second = first + share * d, second + share * d * d
                 sums[a] += first
                 squares[a] += second

@@ -6,7 +6,16 @@ Cells have NaN in the gaps. See "Noise" in docs/methods.md.
 import math
 from typing import NamedTuple
 
-from .._compiler.arrays import ConstMatrix, ConstVector, Integers, Matrix, Vector, new_integers, new_vector, zeros
+from .._compiler.arrays import (
+    ConstMatrix,
+    ConstVector,
+    Integers,
+    Matrix,
+    Vector,
+    new_integers,
+    new_vector,
+    zeros,
+)
 from .._compiler.decorators import inline, kernel, routine
 
 CLIP = 3.0  # In SDs. Normal noise loses half a percent of its variance.
@@ -39,7 +48,11 @@ def clipped_squares(cells: ConstMatrix, inverses: Scales, clip: float) -> tuple[
     Returns a line of sums and one of counts, for the outer mode and for the inner one.
     """
     length, limit = cells.shape[1], clip * clip
-    inner, by_outer, by_cell = _along_line(inverses, length), zeros(2, inverses.outer.size), zeros(2, length)
+    inner, by_outer, by_cell = (
+        _along_line(inverses, length),
+        zeros(2, inverses.outer.size),
+        zeros(2, length),
+    )
     sums, counts = by_cell[0], by_cell[1]
     for i in range(len(cells)):
         line, outer = cells[i], inverses.outer[i % inverses.outer.size]

@@ -47,7 +47,9 @@ def patched_cell(table: int, index: int, size: int, after: int) -> tuple[int, in
 
 
 @routine
-def contract_patch(table: int, view: tuple[int, int, int], matrix: ConstMatrix, out: Vector) -> None:
+def contract_patch(
+    table: int, view: tuple[int, int, int], matrix: ConstMatrix, out: Vector
+) -> None:
     """``out[b, r, a] += Σ_i patch[b, i, a] · matrix[i, r]``."""
     rank, after = matrix.shape[1], view[2]
     for index in range(count_patched(table)):

@@ -99,7 +99,7 @@ def mean_squares(
 
 
 @routine
-def _scale_slices(cells: Vector, view: tuple[int, int, int], factors: ConstVector) -> None:
+def scale_slices(cells: Vector, view: tuple[int, int, int], factors: ConstVector) -> None:
     """``cells[b, i, a] *= factors[i]``."""
     before, size, after = view
     if before < _MANY_SLABS:
@@ -152,4 +152,4 @@ def preprocess(
             learned[at] = math.sqrt(inverse[i]) if inverse[i] > floors[at - start] else 0.0
             inverse[i] = 1.0 / learned[at] if learned[at] > 0.0 else 0.0
             at += 1
-        _scale_slices(cells, (before, size, after), inverse)
+        scale_slices(cells, (before, size, after), inverse)

@@ -15,10 +15,8 @@ from .._compiler.arrays import (
     ConstMatrix,
     ConstVector,
     Matrix,
-    Vector,
     assign,
     copy,
-    fill,
     flat,
     matrix_at,
     new_matrix,
@@ -29,7 +27,7 @@ from .._compiler.arrays import (
 from .._compiler.decorators import kernel, routine
 from .._compiler.lanes import LANES, choose, load, padded, splat, store
 from .contrasts import Contrasts, line_as
-from .linalg import dot, weigh_rows
+from .linalg import weigh_rows
 from .matmul import cross, matmul
 from .noise import moderate, pool_variances
 

@@ -125,7 +125,9 @@ class Squares:
 
     def has_settled(self, change: Array) -> bool:
         """Whether to save further reading, after variances changed by these factors."""
-        return len(self.slabs) > 1 and np.abs(change[change > 0.0] - 1.0).max(initial=0.0) < _SETTLED
+        return (
+            len(self.slabs) > 1 and np.abs(change[change > 0.0] - 1.0).max(initial=0.0) < _SETTLED
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,7 +144,10 @@ class NoiseScales(Record):
         cls, residuals: Array | Residuals, roles: Roles, floor: float = 0.0, parallel: bool = False
     ) -> "NoiseScales":
         """From residuals with NaN in the gaps. No row's scale is below ``floor``."""
-        squares, samples = Squares(residuals, roles, parallel), np.ones(residuals.shape[roles.samples])
+        squares, samples = (
+            Squares(residuals, roles, parallel),
+            np.ones(residuals.shape[roles.samples]),
+        )
         rows = squares.row_variances(samples)
         for _ in range(_ROUNDS):
             sums = squares.sums(samples, rows)[0]

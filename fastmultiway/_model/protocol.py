@@ -10,15 +10,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-import numpy as np
-
 from .._algebra.alignment import align
 from .._algebra.ranks import Ranks, degrees_of_freedom
 from .._algebra.subspaces import Effort
 from .._algebra.workspace import Factors, Solution
 from .._compiler.decorators import address_of
 from .._data.checks import NOTHING, Array
-from .._data.observed import Observed, Source
+from .._data.observed import Observed, RowWeights, Source
 from .._kernels.descent_blocks import PARALLEL_ROWS, descend_in_parallel
 from .._kernels.selection import CONCAVITIES
 from .rules import Scorer
@@ -59,6 +57,28 @@ class SparseSolution(NamedTuple):
     start: Factors | None = None  # The dense fit's factors, if they were turned before the penalty.
 
 
+class Batch(NamedTuple):
+    """Resamples of small, complete data. Arrays have a line for each."""
+
+    source: Source  # As float64 in C order, with no weights.
+    weights: RowWeights
+    passed: Sequence[Array]  # Per mode, whether each row is in the resample's block.
+    typical_shape: tuple[int, ...]  # Of a block.
+    near: Factors  # To start from.
+    penalties: Sequence[ModePenalty | None]  # With a scale for every row.
+    refit: bool
+    effort: Effort
+
+
+class Fitted(NamedTuple):
+    """The factors of some resamples, as (resamples, I, R), with zeros outside their blocks."""
+
+    factors: Factors
+    starts: Factors  # Before the penalty.
+    converged: Array
+    done: Array  # False where a resample has not been fitted.
+
+
 @dataclass(frozen=True)
 class Model:
     """A kind of model, at given ranks. It pickles, and never changes."""
@@ -96,6 +116,10 @@ class Model:
         raise ValueError(
             f'{type(self).__name__} selects only whole rows. Use penalty="rows" and l1="auto".'
         )
+
+    def fit_batch(self, batch: Batch) -> Fitted | None:
+        """What `fit` and `fit_sparse` give these resamples, if the model has a faster way to it."""
+        return None
 
     def with_ranks(self, ranks: Ranks) -> Self:
         return dataclasses.replace(self, ranks=ranks)
@@ -156,17 +180,12 @@ class Model:
         return self
 
     def align(self, factors: Factors, reference: Factors) -> Factors:
-        """Unit-length columns, in the order and sign of a reference. Absent ones are zero."""
+        """Stacks of factors, as unit-length columns in the order and sign of a reference."""
         return [
-            None if ours is None or theirs is None else align(_widened(ours, theirs), theirs)
+            None if ours is None or theirs is None else align(ours, theirs)
             for ours, theirs in zip(factors, reference, strict=True)
         ]
 
     def freedom(self, data: Observed) -> float:
         """The degrees of freedom of the residual."""
         return degrees_of_freedom(data, self.n_parameters)
-
-
-def _widened(factor: Array, reference: Array) -> Array:
-    lacking = reference.shape[1] - factor.shape[1]
-    return np.pad(factor, ((0, 0), (0, lacking))) if lacking > 0 else factor

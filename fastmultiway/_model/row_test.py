@@ -43,7 +43,10 @@ class Ratios(NamedTuple):
     def p_values(self, parallel: bool = False) -> Array:
         from scipy.special import fdtrc
 
-        starts, tail = range(0, self.values.shape[1], _P_VALUES), partial(fdtrc, self.above, self.below)
+        starts, tail = (
+            range(0, self.values.shape[1], _P_VALUES),
+            partial(fdtrc, self.above, self.below),
+        )
         parts = [self.values[:, start : start + _P_VALUES] for start in starts]
         return np.concatenate(share(tail, parts, parallel), 1)
 
@@ -82,7 +85,9 @@ class RowTest(Record):
         parts = (part.reshape(1, -1) for part in (self.scores, self.directions, self.mixing))
         contrasts, roots = Contrasts(*parts, nothing), np.ones((1, len(self.scores)))
         every = np.arange(len(rows.variances))
-        found = RowSlices(rows, self.bases).statistics(every, roots, contrasts, _NO_MEMBERS, nothing)
+        found = RowSlices(rows, self.bases).statistics(
+            every, roots, contrasts, _NO_MEMBERS, nothing
+        )
         pooling = np.array([[self.freedom, self.center, self.share]])
         return _ratios(found, rows.variances, self.directions[None], pooling, 1.0).p_values()[0]
 
@@ -100,7 +105,9 @@ class Guide(NamedTuple):
         roots, bases = np.sqrt(weights)[:, None], list(self.bases)
         basis, triangle = np.linalg.qr(bases[position] * roots)
         bases[position] = basis * roots
-        return self._replace(bases=tuple(bases), core=contracted(self.core, triangle.T, position + 1))
+        return self._replace(
+            bases=tuple(bases), core=contracted(self.core, triangle.T, position + 1)
+        )
 
 
 def _rough_fit(data: Observed, ranks: Ranks, tol: float, parallel: bool) -> tuple[Factors, Array]:
@@ -159,7 +166,11 @@ class Tester(NamedTuple):
         own, roles, data = self.standardizer, self.rows.roles, self._member_cells(members)
         first = min(self.ranks[own.sample_mode], int(self._most_scores(len(own.scales))))
         last, rest = min(self.ranks[own.mode], len(members)), [self.ranks[m] for m in self._rest]
-        order = [roles.samples, *(m for m in range(len(self.ranks)) if m not in roles), roles.variables]
+        order = [
+            roles.samples,
+            *(m for m in range(len(self.ranks)) if m not in roles),
+            roles.variables,
+        ]
         arranged = make_feasible([first, *rest, last])
         ranks = tuple([arranged[order.index(m)] for m in range(len(order))])
         tol = _ENOUGH * data.cells.shape[roles.variables] / (data.cells.size * len(members))
@@ -217,16 +228,29 @@ class Tester(NamedTuple):
         weights = weights or RowWeights(own.mode, np.ones((1, len(rows))))
         if weights.mode in self._rest and len(weights.values) > 1:  # Each has bases of its own.
             lines = (weights._replace(values=line[None]) for line in weights.values)
-            tests, ratios = zip(*(self.run(guide, w, parallel, held_out) for w in lines), strict=True)
+            tests, ratios = zip(
+                *(self.run(guide, w, parallel, held_out) for w in lines), strict=True
+            )
             return tests[0], Ratios(*map(np.concatenate, zip(*ratios, strict=True)))
         if weights.mode in self._rest:
             guide = guide.under(self._rest.index(weights.mode), weights.values[0])
-        resamples, slices = self._resamples(guide, weights), RowSlices(self.rows, guide.bases, parallel)
-        contrasts, loadings, widths = self._contrasts(slices, guide, resamples, held_out is not None)
-        members, (roots, _, ranks) = guide.members if held_out is None else _NO_MEMBERS, resamples.weighting
+        resamples, slices = (
+            self._resamples(guide, weights),
+            RowSlices(self.rows, guide.bases, parallel),
+        )
+        contrasts, loadings, widths = self._contrasts(
+            slices, guide, resamples, held_out is not None
+        )
+        members, (roots, _, ranks) = (
+            guide.members if held_out is None else _NO_MEMBERS,
+            resamples.weighting,
+        )
         if held_out is not None and len(held_out) >= _POOLED_ROWS:  # They can pool their own noise.
             rows, held_out = held_out, None
-        found, variances = slices.statistics(rows, roots, contrasts, members, loadings), self.rows.variances[rows]
+        found, variances = (
+            slices.statistics(rows, roots, contrasts, members, loadings),
+            self.rows.variances[rows],
+        )
         freedom = np.maximum(resamples.n_samples - ranks - own.centred, 1.0) * widths
         pooling = pool_noise(found[1], variances, freedom)
         directions = contrasts.directions.reshape(len(roots), guide.core.shape[-1], -1)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._algebra.subspaces import Effort
-from .._algebra.tensors import pad_rows
+from .._algebra.tensors import cut_rows, pad_rows
 from .._algebra.workspace import Residuals, Solution
 from .._data import checks
 from .._data.checks import Array, Seed
@@ -68,6 +68,9 @@ class Tuning(NamedTuple):
     rules: tuple[RowNoise | None, ...]
     thresholds: tuple[float, ...]  # Of a typical row.
     scales: tuple[Array | None, ...]  # Of the block's rows.
+
+    def take(self, rows: Rows) -> "Tuning":
+        return self._replace(scales=tuple(cut_rows(self.scales, rows)))
 
 
 class SparseProblem(NamedTuple):

@@ -122,7 +122,9 @@ class Standardizer(Record):
         standard = times_rows(standard, self.sample_mode, 1.0 / self.divisors)
         return StandardRows(standard, roles, variances, squares * reciprocal(variances))
 
-    def _clipping(self, cells: Pending, spread: Array, parallel: bool) -> tuple[Array, Array, Array]:
+    def _clipping(
+        self, cells: Pending, spread: Array, parallel: bool
+    ) -> tuple[Array, Array, Array]:
         """The indices of the cells that are clipped, their changes, and the rows' squares then."""
         roles = Roles(self.sample_mode, self.mode)
         limits = roles.spread(self._wild, np.where(spread > 0.0, spread, np.inf), cells.ndim)
@@ -130,7 +132,9 @@ class Standardizer(Record):
 
         def in_slab(where: Where) -> tuple[Array, Array, Array]:
             slab = cells[where]
-            places, changes = clip_cells(*roles.lined(slab, *(part_of(a, where).ravel() for a in limits)))
+            places, changes = clip_cells(
+                *roles.lined(slab, *(part_of(a, where).ravel() for a in limits))
+            )
             rescale_cells(*roles.lined(slab, *(part_of(a, where).ravel() for a in inverses)))
             index = np.array(np.unravel_index(places, slab.shape))
             index[len(where) - 1] += where[-1].start

@@ -26,9 +26,14 @@ def checkpoint() -> None:
         raise futures.CancelledError
 
 
+def steps_per_slice(cost: float) -> int:
+    """How many steps of this cost are short enough for Ctrl-C to be prompt."""
+    return int(SLICE_WORK / (cost + 1.0)) or 1
+
+
 def slices(total: int, cost: float) -> Iterator[range]:
-    """Cut ``total`` steps of this cost into ranges short enough for Ctrl-C to be prompt."""
-    size = int(SLICE_WORK / (cost + 1.0)) or 1
+    """Cut ``total`` steps of this cost into ranges, with a `checkpoint` before each."""
+    size = steps_per_slice(cost)
     for start in range(0, total, size):
         checkpoint()
         yield range(start, min(total, start + size))

@@ -1,47 +1,35 @@
-"""The stability of any sparse multiway model. Each resample runs the full fit's own estimator."""
+"""The stability of any sparse multiway model: its options, its full fit and its result."""
 
 import math
-from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from .._algebra.subspaces import Effort
-from .._algebra.tensors import pad_rows
-from .._algebra.workspace import Factors, Solution
+from .._algebra.workspace import Factors
 from .._data import checks
 from .._data.checks import Array
 from .._data.labels import Labels
-from .._data.observed import NO_WEIGHT, Observed, RowWeights, Source
+from .._data.observed import Observed
 from .._model.noise import Roles
-from .._model.penalties import Penalties
 from .._model.protocol import Model
-from .._model.screening import cells_to_test, passes, screen
 from .._model.sparse import (
     Block,
-    Rows,
-    Screens,
     SparseProblem,
     Tuning,
-    fit_block,
-    passing,
     pose,
-    select,
-    tune,
 )
 from .._model.sparse_result import Outcome, solve, trouble_with, warn_of_losses
-from .._runtime.tasks import Runner, checkpoint
-from .._runtime.threads import serial_blas
-from .driver import DEGENERATE, UNCONVERGED, Draws, check_size, resample
+from .._runtime.tasks import Runner
+from .driver import Draws, check_size, resample
 from .metrics import read_threshold
 from .multiway_result import MultiwayStability
 from .rebuilding import Rebuilder
+from .refits import Refits, Shapes, split_modes
 from .schemes import REBUILDING, Design, read_scheme
 
 _MOST_INFLATION = 2.0  # Of a variance, for a model that nearly saturates its own directions.
 _RESAMPLE_TOL = 1e-8  # Loadings to better than 1e-3, far inside the Monte Carlo error.
 
-Shapes = Sequence[tuple[int, ...] | None]
 Kind = TypeVar("Kind", bound=MultiwayStability)
 
 
@@ -74,93 +62,6 @@ class Resampling(NamedTuple):
         return cls(design, count, mode, read_threshold(threshold), retune, checks.generator(rng))
 
 
-class _Job(NamedTuple):
-    """Fits resamples. Each starts from the full data's dense fit, and never from its sparse one,
-    whose rotation and support it would inherit."""
-
-    model: Model
-    source: Source  # With the full fit's robust weights, if it had any.
-    tested: Source  # Without them.
-    penalties: Penalties
-    effort: Effort
-    screens: Screens
-    near: Solution
-    tuning: Tuning | None  # With a scale for every row; or None to retune.
-    noise_sd: float
-    mode: int
-    rebuilder: Rebuilder | None
-    reference: Factors
-    shapes: Shapes
-
-    def _rows(self, weights: RowWeights | None, values: Array | None) -> Rows:
-        """The rows that pass the test, under these weights or on these new values."""
-        rate, cells = self.penalties.false_discovery, None
-        passed: list[Array | None] = []
-        if values is not None and any(self.screens):
-            cells = cells_to_test(self.tested._replace(values=values).observe())
-        for full in self.screens:
-            tester = full and (full.tester if cells is None else full.tester.on(cells))
-            if full is None or tester is None:
-                passed.append(None)
-            elif self.tuning is None:
-                passed.append(screen(tester, rate, weights and RowWeights(weights.mode, weights.values[None])).verdict.passed)
-            else:
-                passed.append(passes(tester, full.guide, rate, weights and RowWeights(weights.mode, weights.values[None]))[0])
-        return passing(passed)
-
-    def _fit(self, drawn: Array, seed: int) -> tuple[Factors, Factors, bool] | None:
-        """A resample's factors, those before the penalty, and whether it converged; or None."""
-        if self.rebuilder is None:
-            # A mean weight of 1 keeps thresholds on their scale when half the rows are drawn.
-            weights = RowWeights(self.mode, np.maximum(drawn / drawn.mean(), NO_WEIGHT))
-            source, rows = self.source.resampled(weights), self._rows(weights, None)
-        else:
-            source = self.source._replace(values=self.rebuilder.draw(seed))
-            rows = self._rows(None, source.values)
-        block = fit_block(
-            self.model, source, rows, self.penalties.penalised, self.effort, self.near
-        )
-        if block is None:
-            return None
-        if self.tuning is None:
-            tuning = tune(block, self.penalties, self.screens, self.noise_sd)
-        else:
-            pairs = zip(self.tuning.scales, rows, strict=True)
-            tuning = self.tuning._replace(
-                scales=tuple(s if s is None or r is None else s[r] for s, r in pairs)
-            )
-        sparse = select(block, self.penalties, tuning, self.effort, whole=False)
-        shape = source.labels.shape
-        factors, before = sparse.solution.factors, sparse.start or block.dense.factors
-        converged = sparse.solution.converged and block.dense.converged
-        return pad_rows(factors, rows, shape), pad_rows(before, rows, shape), converged
-
-    def __call__(self, weights: Array, seeds: Array) -> Draws:
-        count, shape = len(seeds), self.source.labels.shape
-        loadings = np.zeros((count, sum(math.prod(s) for s in self.shapes if s is not None)))
-        supports, flags = np.zeros((count, sum(shape)), bool), np.full(count, DEGENERATE)
-        parts, selected = _split(loadings, self.shapes), _split(supports, [(n,) for n in shape])
-        with serial_blas():
-            for index, seed in enumerate(seeds.tolist()):
-                checkpoint()
-                if (found := self._fit(weights[index], seed)) is None:
-                    continue
-                factors, before, converged = found
-                aligned = list(self.model.align(factors, self.reference))
-                flags[index] = UNCONVERGED * (not converged)
-                if any(self.shapes[len(shape) :]):
-                    aligned += self.model.align(before, self.reference)
-                for part, matched in zip(parts, aligned, strict=False):
-                    if part is not None:
-                        part[index] = matched
-                for support, own in zip(selected, factors, strict=True):
-                    support[index] = own is None or own.any(1)
-        for part in parts[: len(shape)]:
-            if part is not None:
-                flags[~part.any(1).all(1)] |= DEGENERATE
-        return Draws(loadings, supports, flags)
-
-
 def _shapes(problem: SparseProblem, factors: Factors) -> Shapes:
     """Of what a resample keeps: each factor, and then each automatic one before its penalty."""
     shapes = [None if factor is None else factor.shape for factor in factors]
@@ -169,13 +70,6 @@ def _shapes(problem: SparseProblem, factors: Factors) -> Shapes:
     return shapes + [
         s if automatic and not penalties.whole_rows else None for s, automatic in pairs
     ]
-
-
-def _split(cells: Array, shapes: Shapes) -> tuple[Any, ...]:
-    """Views of each mode's part of rows that hold them end to end."""
-    ends = np.cumsum([math.prod(shape or (0,)) for shape in shapes])
-    parts = zip(np.split(cells, ends[:-1], axis=1), shapes, strict=True)
-    return tuple(shape and part.reshape(len(cells), *shape) for part, shape in parts)
 
 
 def _inflation(model: Model, data: Observed, roles: Roles) -> float:
@@ -228,14 +122,24 @@ def _draws(problem: SparseProblem, outcome: Outcome, plan: Resampling, runner: R
     if block is None:  # Decided once, on the full data.
         nothing = np.zeros((plan.n_resamples, sum(shape)), bool)
         return Draws(np.zeros((plan.n_resamples, 0)), nothing, np.zeros(plan.n_resamples, np.int64))
-    job = _Job(
-        block.model, problem.found.source, problem.source, problem.penalties,
-        problem.effort._replace(n_starts=1, tol=max(problem.effort.tol, _RESAMPLE_TOL)),
-        problem.screens, block.padded(shape),
-        None if plan.retune else _held_tuning(problem, outcome), problem.noise_sd, plan.mode,
-        _rebuilder(problem, block, plan) if plan.design.scheme in REBUILDING else None,
-        outcome.fit.reduced, _shapes(problem, outcome.fit.reduced),
-    )  # fmt: skip
+    source, data = problem.found.source, problem.found.data
+    job = Refits(
+        model=block.model,
+        source=source,
+        tested=problem.source,
+        plain=data.weights is None and data.row_weights is None and source.observer is None,
+        penalties=problem.penalties,
+        effort=problem.effort._replace(n_starts=1, tol=max(problem.effort.tol, _RESAMPLE_TOL)),
+        screens=problem.screens,
+        block_shape=block.data.labels.shape,
+        near=block.padded(shape),
+        tuning=None if plan.retune else _held_tuning(problem, outcome),
+        noise_sd=problem.noise_sd,
+        mode=plan.mode,
+        rebuilder=_rebuilder(problem, block, plan) if plan.design.scheme in REBUILDING else None,
+        reference=outcome.fit.reduced,
+        shapes=_shapes(problem, outcome.fit.reduced),
+    )
     cost = 30.0 * math.prod(shape) * max(outcome.fit.ranks) + 1e6
     return resample(job, [plan.design], plan.n_resamples, cost, plan.rng, runner)
 
@@ -269,8 +173,11 @@ def find_stability(
         raise ValueError(f"These ranks leave no residual for resampling={scheme!r}. Lower them.")
     outcome = solve(problem, runner.workers)
     draws = _draws(problem, outcome, plan, runner)
-    kept, count = _split(draws.loadings, _shapes(problem, outcome.fit.reduced)), len(labels.shape)
-    supports = _split(draws.supports, [(size,) for size in labels.shape])
+    kept, count = (
+        split_modes(draws.loadings, _shapes(problem, outcome.fit.reduced)),
+        len(labels.shape),
+    )
+    supports = split_modes(draws.supports, [(size,) for size in labels.shape])
     result = kind(
         scheme,
         plan.threshold,

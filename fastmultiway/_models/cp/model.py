@@ -191,13 +191,17 @@ class CPModel(Model):
 
     def align(self, factors: Factors, reference: Factors) -> Factors:
         """One permutation for all modes, and signs that flip in pairs."""
-        ours, theirs = cast(list[Array], factors), cast(list[Array], reference)
-        partners, cosines = match_components(theirs, ours)
-        signs = np.where(cosines < 0.0, -1.0, 1.0)
-        signs[np.abs(cosines).argmin(0), np.arange(len(partners))] *= signs.prod(0)
-        if (lacking := len(partners) - ours[0].shape[1]) > 0:
-            ours = [np.pad(factor, ((0, 0), (0, lacking))) for factor in ours]
-        return [factor.take(partners, 1) * own for factor, own in zip(ours, signs, strict=True)]
+        stacks, theirs = cast(list[Array], factors), cast(list[Array], reference)
+        aligned = [
+            np.empty((len(stack), *own.shape)) for stack, own in zip(stacks, theirs, strict=True)
+        ]
+        for index, ours in enumerate(zip(*stacks, strict=True)):
+            partners, cosines = match_components(theirs, ours)
+            signs = np.where(cosines < 0.0, -1.0, 1.0)
+            signs[np.abs(cosines).argmin(0), np.arange(len(partners))] *= signs.prod(0)
+            for target, factor, own in zip(aligned, ours, signs, strict=True):
+                target[index] = factor.take(partners, 1) * own
+        return aligned
 
     def result(self, solution: Solution, fields: dict[str, Any]) -> CPFit:
         extras = solution.extras or Extras(0, 0)  # An empty model has none.

@@ -16,8 +16,9 @@ from ..._data.checks import Array
 from ..._data.labels import Labels
 from ..._data.observed import NO_WEIGHT, Observed
 from ..._kernels.linalg import column_signs, eigh
-from ..._model.protocol import Model, ModePenalty, SparseSolution, Start
+from ..._model.protocol import Batch, Fitted, Model, ModePenalty, SparseSolution, Start
 from ..._model.scores import GapRule
+from .resamples import UNDRAWN, fit_batch
 from .search import best_fit
 from .sparse_fitter import SparseFitter
 from .weighted_fitter import WeightedFitter, row_prior
@@ -26,7 +27,6 @@ from .weighted_fitter import WeightedFitter, row_prior
 # mode. The margin is for noise components of different modes, which help each other.
 _NOISE_MARGIN = 1.3
 _EXACT = 1e-17  # Of the total. Noise variance is taken to be at least this, for rounding error.
-_UNDRAWN = 1e3 * NO_WEIGHT  # Of the total. A smaller component is made of rows that were not drawn.
 
 
 def scaled_rows(solution: Solution, mode: int, scales: Array) -> Solution:
@@ -97,7 +97,7 @@ class Tucker(Model):
         if data.row_weights.values.min() <= NO_WEIGHT:
             for m, factor in enumerate(solution.factors):
                 if factor is not None:
-                    factor *= row_squares(solution.core, m) > _UNDRAWN * data.total
+                    factor *= row_squares(solution.core, m) > UNDRAWN * data.total
         return scaled_rows(solution, mode, 1.0 / roots)
 
     def fit_sparse(
@@ -122,6 +122,10 @@ class Tucker(Model):
             solution=found.solution._replace(core=found.solution.core / roots),
             scorers=tuple(scorer and scorer.scaled(1.0 / roots) for scorer in found.scorers),
         )
+
+    def fit_batch(self, batch: Batch) -> Fitted | None:
+        plain = not (self.smooth() or self.nonnegative() or batch.weights.mode in self.unreduced)
+        return fit_batch(batch, self.kernel_ranks) if plain else None
 
     def within(self, shape: Sequence[int], penalised: Sequence[bool]) -> Self:
         unreduced = tuple(m for m in self.unreduced if not penalised[m])

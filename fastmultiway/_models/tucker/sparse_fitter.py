@@ -2,46 +2,27 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
 from ..._algebra.ranks import Ranks
 from ..._algebra.subspaces import Effort
-from ..._algebra.tensors import contracted, row_squares, rows_along, without
-from ..._algebra.workspace import Fitter, Solution
+from ..._algebra.tensors import contracted, rows_along, without
+from ..._algebra.workspace import Fitter, Plan, Solution
 from ..._data.checks import NOTHING, Array
 from ..._data.observed import Observed
-from ..._kernels.columns import largest_cosine
-from ..._kernels.coordinate_descent import HOLD_ZEROS
 from ..._kernels.linalg import column_signs, pseudo_inverse
-from ..._kernels.selection import CONCAVITIES, RULE
+from ..._kernels.selection import RULE
 from ..._model.protocol import ModePenalty, SparseSolution
 from ..._model.rules import RowRule, Scorer, floors_under
-from ..._runtime.tasks import slices
-from .kernels.sparse import (
-    CONVERGED,
-    CYCLING,
-    RUNNING,
-    SWEEPS,
-    Model,
-    Terms,
-    advance_sparse,
-    settle,
-    start_sparse,
-)
+from ..._runtime.tasks import checkpoint, steps_per_slice
+from .kernels.sparse import SWEEPS, Fit, Model, Terms, model_in
+from .kernels.stages import Goal, run_stages
 
-TIGHTER = 0.01  # Zeros come and go on smaller changes than show in the SSE.
-_PASSING = 1e-4  # The tolerance of a stage that only starts the next.
-# Released loadings leave the rotation almost free, so it can drift for ever. It is then held.
-_CONCAVE_SWEEPS = 200
-_RAISED = 0.15  # A raised threshold, as a share of the weakest component's typical loading.
-_LOWERING, _LOWERINGS = 0.2, 5  # It comes down by this factor, in at most these steps.
-_CHANCE = 1.6  # Twice the share of normal loadings below a threshold, per SD of it.
-_REFIT_SWEEPS = (10, 40, 300)  # The refit is checked for merging columns after each.
-_ALIKE = 0.7  # Two columns are merging if their cosine rises above this,
-_MERGING = 0.1  # or by this much where it was above already,
-_SAME = 0.99  # or in any case above this.
+Penalties = Sequence[ModePenalty | None]
+
+_INNER_COST = 2e3  # An inner loop is cut off at about this, times the loadings and the core's root.
 _EMPTY = 1e-26  # Of the model's sum of squares. A smaller component is rounding error.
 # Of the sum of squares that it carries. A column shrunk below this has no direction to trust.
 _SHRUNK_AWAY = 1e-10
@@ -80,214 +61,105 @@ def _ordered_columns(
     return to_loadings[:, order], change[:, order]
 
 
+def read_terms(
+    penalties: Penalties, shape: Sequence[int], weights: Array, parallel: bool
+) -> tuple[Terms, Array]:
+    """The penalties as the kernels take them, and each mode's threshold."""
+    count = len(shape)
+    terms = Terms(
+        np.zeros(count, np.int64), np.zeros(count, RULE), np.ones((count, max(shape))), weights
+    )
+    thresholds = np.zeros(count)
+    for mode, penalty in enumerate(penalties):
+        if penalty is not None:
+            terms.penalised[mode], thresholds[mode] = 1, penalty.threshold
+            terms.rules[mode] = penalty.rule(False, parallel * shape[mode])
+            terms.scales[mode, : penalty.scales.size] = penalty.scales
+    return terms, thresholds
+
+
+def new_state(unit: float, weighted: int, plan: Plan, terms: Terms) -> Any:
+    """A `SWEEPS` record."""
+    oblique = bool((terms.penalised > terms.rules["whole_rows"]).any())
+    inner = _INNER_COST * plan.n_loadings * math.prod(plan.core_shape) ** 0.5 * oblique
+    spell = steps_per_slice(plan.sweep_cost + inner)
+    return np.array([(unit, weighted, 0, id(checkpoint), spell)], SWEEPS)[0]
+
+
 class SparseFitter(Fitter):
     """One penalised fit to complete data."""
 
-    def __init__(
-        self, data: Observed, ranks: Ranks, penalties: Sequence[ModePenalty | None], parallel: bool
-    ) -> None:
-        cells = data.cells if data.cells.flags.c_contiguous else data.canonical().cells
-        super().__init__(cells, ranks, parallel)
+    def __init__(self, data: Observed, ranks: Ranks, penalties: Penalties, parallel: bool) -> None:
+        super().__init__(data.cells, ranks, parallel)
         self.penalties, self.unit = penalties, 1.0 / math.sqrt(data.total)
-        count, n_loadings = len(ranks), self.plan.n_loadings
-        core_size = math.prod(self.plan.core_shape)
-        self.model = Model(
-            np.zeros(n_loadings), np.zeros(n_loadings), np.zeros((count, core_size)),
-            np.zeros((count, max(ranks))),
-        )  # fmt: skip
-        weighted, weights = data.row_weights or (0, NOTHING)
-        self.terms = Terms(
-            np.array([penalty is not None for penalty in penalties], np.int64),
-            np.zeros(count, RULE), np.ones((count, max(cells.shape))), weights,
-        )  # fmt: skip
+        self.weighted, weights = data.row_weights or (0, NOTHING)
         self.oblique = [m for m, p in enumerate(penalties) if p and not p.whole_rows]
-        for mode, penalty in enumerate(penalties):
-            if penalty is not None:
-                self.terms.rules[mode] = penalty.rule(False, parallel * cells.shape[mode])
-                self.terms.scales[mode, : penalty.scales.size] = penalty.scales
-                self.model.thresholds[mode] = penalty.threshold * self.unit
-        self.state = np.array([(self.unit, weighted, 0, 0.0, 0.0, 0)], SWEEPS)[0]
-        # An inner loop is cut off at about this cost.
-        inner = 2e3 * n_loadings * core_size**0.5 if self.oblique else 0.0
-        self.sweep_cost, self.n_iter = self.plan.sweep_cost + inner, 0
-        self.varimax: list[Array | None] = []
-        self.arguments = self.x, self.work, self.model, self.terms, self.state
-
-    def _run(self, tolerance: float, max_iter: int, frozen: bool = False) -> int:
-        status = RUNNING
-        for part in slices(max_iter, self.sweep_cost):
-            status = advance_sparse(*self.arguments, frozen, tolerance, (part.start, part.stop))
-            if status != RUNNING:
-                break
-        self.n_iter += int(self.state["sweeps"])
-        return status
-
-    def _select(self, dense: Solution, effort: Effort) -> int:
-        self.model.bases[:] = np.concatenate([f.ravel() for f in dense.factors if f is not None])
-        start_sparse(*self.arguments)
-        self.varimax = self.split(self.model.loadings.copy())
-        concave = [m for m in self.oblique if self.terms.rules[m]["concavity"]]
-        if not concave:
-            return self._run(TIGHTER * effort.tol, effort.max_iter)
-        brief = effort._replace(max_iter=min(effort.max_iter, _CONCAVE_SWEEPS))
-        if (status := self._from_above(dense, concave, brief)) is None:
-            status = self._release(concave, brief, TIGHTER * effort.tol)
-        return CYCLING if status == RUNNING and brief != effort else status
-
-    def _from_above(self, dense: Solution, concave: list[int], effort: Effort) -> int | None:
-        """Where noise is slight, start from higher thresholds, and lower them step by step.
-
-        A threshold far below varimax's error never moves the rotation. The state goes back, and
-        None is returned, unless this finds more zeros than any rotation can make.
-        """
-        thresholds, weakest = self.model.thresholds, np.zeros((len(self.ranks), 1))
-        for m in concave:
-            slices = row_squares(dense.core, m)
-            weakest[m] = math.sqrt(slices.min() / self.cells.shape[m]) * self.unit
-        own, raised = thresholds.copy(), _RAISED * weakest
-        if (raised <= 2.0 * own).all():
-            return None
-        start = self._snapshot()
-        thresholds[:] = np.maximum(own, raised)
-        status = self._release(concave, effort, _PASSING)
-        for step in range(_LOWERINGS, 0, -1):
-            thresholds[:] = np.maximum(own, thresholds * _LOWERING * (step > 1))
-            last = np.array_equal(thresholds, own)
-            status = self._run(TIGHTER * effort.tol if last else _PASSING**2, effort.max_iter)
-            if last:
-                break
-        loadings = self.split(self.model.loadings)
-        for m in concave:
-            a = cast(Array, loadings[m])
-            rows, rank = np.count_nonzero(a.any(1)), a.shape[1]
-            chance = _CHANCE * rows * rank * own[m, 0] / max(weakest[m, 0], own[m, 0])
-            if rows * rank - np.count_nonzero(a) > rank * rank + chance:
-                return status
-        self._restore(start)
-        return None
-
-    def _release(self, concave: list[int], effort: Effort, tolerance: float) -> int:
-        """Converge at each concavity in turn, and at the last to this tolerance."""
-        concavity = self.terms.rules["concavity"]
-        concavity[concave] = CONCAVITIES[0]
-        status = self._run(_PASSING, effort.max_iter)
-        ceiling = self._ceiling()
-        for value in CONCAVITIES[1:]:
-            # Released loadings can drift into twins at no cost. H then stays where it was.
-            concavity[concave], before = value, self._snapshot()
-            last = value == CONCAVITIES[-1]
-            status = self._run(tolerance if last else _PASSING, effort.max_iter)
-            if (self._largest_cosines() > ceiling).any():
-                self._restore(before)
-                status = CONVERGED
-                break
-        concavity[concave] = CONCAVITIES[-1]
-        return status
-
-    def _snapshot(self) -> list[Array]:
-        return [np.array(part) for part in (*self.model, self.work.factors)]
-
-    def _restore(self, snapshot: list[Array]) -> None:
-        for part, saved in zip(self.model, snapshot, strict=False):
-            part[:] = saved
-        self.set_factors(snapshot[-1])
-
-    def _ceiling(self) -> Array:
-        """For each oblique factor, the cosine beyond which its columns would be merging."""
-        cosines = self._largest_cosines()
-        return np.where(cosines > _ALIKE, np.minimum(cosines + _MERGING, _SAME), _ALIKE)
-
-    def _matrices(self) -> Iterator[tuple[int, Array]]:
-        """Each reduced mode, with its loadings in the data's units."""
-        loadings = enumerate(self.split(self.model.loadings / self.unit))
-        return ((mode, a) for mode, a in loadings if a is not None)
-
-    def _largest_cosines(self) -> Array:
-        """For each oblique factor, that between two of its columns."""
-        loadings = self.split(self.model.loadings)
-        return np.array([largest_cosine(cast(Array, loadings[mode])) for mode in self.oblique])
-
-    def _refit(self, effort: Effort) -> bool | None:
-        """Least squares with the zeros held. Return whether it converged.
-
-        That has no minimiser when two columns can gain by merging while the core grows. Then
-        the state goes back to the selection's, and None is returned.
-        """
-        rules = self.terms.rules
-        rules["l2"] = rules["concavity"] = rules["keeps_rows"] = self.model.thresholds[:] = 0
-        rules["count"] = HOLD_ZEROS
-        if not self.oblique:
-            return self._run(TIGHTER * effort.tol, effort.max_iter) == CONVERGED
-        selected, ceiling = self._snapshot(), self._ceiling()
-        for sweeps in _REFIT_SWEEPS:
-            status = self._run(TIGHTER * effort.tol, min(effort.max_iter, sweeps))
-            if (self._largest_cosines() > ceiling).any():
-                break
-            if status == CONVERGED or sweeps >= effort.max_iter:
-                return status == CONVERGED
-        self._restore(selected)
-        return None
-
-    def _settle(self, with_rules: bool) -> dict[int, RowRule]:
-        """Put the penalised rows through their rules, and return those if asked."""
-        bases, atoms = self.split(self.model.bases.copy()), self.model.atoms.copy()
-        settle(*self.arguments)
-        shape, rules = self.plan.core_shape, {}
-        for m, a in self._matrices() if with_rules else ():
-            if (penalty := self.penalties[m]) is not None:
-                h = atoms[m].reshape(shape[m], *shape[:m], *shape[m + 1 :])
-                rule = self.terms.rules[m]
-                rules[m] = RowRule(
-                    bases=tuple(without(bases, m)),
-                    atoms=np.array(np.moveaxis(h, 0, m), order="C"),
-                    thresholds=self.model.thresholds[m, : shape[m]] / self.unit,
-                    floors=floors_under(a, penalty.whole_rows)
-                    if rule["count"] > 0
-                    else np.zeros(1),
-                    l2=float(rule["l2"]),
-                    whole_rows=penalty.whole_rows,
-                    holds_zeros=bool(rule["count"] == HOLD_ZEROS),
-                    concave=bool(rule["concavity"]),
-                    keeps_rows=bool(rule["keeps_rows"]),
-                )
-        return rules
+        self.stored = slice(None, None, -1 if self.flipped else 1)  # The kernels' order of modes.
+        self.terms, self.thresholds = read_terms(
+            penalties[self.stored], self.cells.shape[self.stored], weights, parallel
+        )
+        weighted = range(len(ranks))[self.stored][self.weighted]
+        self.state = new_state(self.unit, weighted, self.plan, self.terms)
+        self.model = model_in(self.plan.modes, np.empty(0))
 
     def fit(self, dense: Solution, refit: bool, effort: Effort, whole: bool) -> SparseSolution:
         """Select, and refit if asked. Without ``whole``, only the factors' directions are given."""
-        status, rules = self._select(dense, effort), self.terms.rules
-        # Counts and concave penalties may never settle. Their rules then give the zeros.
-        unsettled = bool(rules["count"].any() or rules["concavity"].any())
-        stages = [self._settle(whole)]
-        cycling = status == CYCLING and not (unsettled and refit)
-        converged = status != RUNNING and not cycling
-        refitted = self._refit(effort) if refit else None
-        if refit and (whole or refitted is None):
-            stages.append(self._settle(whole))
-        if refitted is None:
-            refitted = self._run(TIGHTER * effort.tol, effort.max_iter, frozen=True) == CONVERGED
+        model, goal = self.model, Goal(effort.tol, effort.max_iter, refit)
+        np.concatenate([f.ravel() for f in dense.factors if f is not None], out=model.bases)
+        start, records = np.empty(model.bases.size), np.empty((2, model.cells.size * whole))
+        fit = Fit(self.x, self.work, model, self.terms, self.state)
+        converged, cycling = run_stages(fit, self.thresholds, goal, start, records)
         factors, core = self._principal_axes()
-        solution = Solution(factors, core, math.nan, converged and refitted, self.n_iter)
+        solution = Solution(factors, core, math.nan, converged, int(self.state["sweeps"]))
         if whole:
+            stages = [self._rules(records[k], refitting=k > 0) for k in range(1 + refit)]
             return self._conclude(solution, stages)._replace(cycling=cycling)
-        loadings = self.split(self.model.loadings)
+        loadings = self.split(model.loadings)
         factors = [loadings[m] if m in self.oblique else f for m, f in enumerate(factors)]
-        return SparseSolution(solution._replace(factors=factors), (), cycling, self.varimax)
+        return SparseSolution(solution._replace(factors=factors), (), cycling, self.split(start))
+
+    def _matrices(self, model: Model) -> Iterator[tuple[int, Array]]:
+        """Each reduced mode, with its loadings in the data's units."""
+        loadings = enumerate(self.split(model.loadings))
+        return ((mode, a / self.unit) for mode, a in loadings if a is not None)
+
+    def _rules(self, record: Array, refitting: bool) -> dict[int, RowRule]:
+        """What one stage put each penalised mode's rows through."""
+        model, shape, rules = model_in(self.plan.modes, record), self.plan.core_shape, {}
+        bases, selecting = self.split(model.bases.copy()), not refitting
+        for m, a in self._matrices(model):
+            if (penalty := self.penalties[m]) is not None:
+                others = (*shape[:m], *shape[m + 1 :])
+                h = model.atoms[self.stored][m].reshape(shape[m], *others[self.stored])
+                h = h.transpose(0, *range(1, len(shape))[self.stored])
+                counted = penalty.n_nonzero > 0 and selecting
+                rules[m] = RowRule(
+                    bases=tuple(without(bases, m)),
+                    atoms=np.array(np.moveaxis(h, 0, m), order="C"),
+                    thresholds=model.thresholds[self.stored][m, : shape[m]] / self.unit,
+                    floors=floors_under(a, penalty.whole_rows) if counted else np.zeros(1),
+                    l2=penalty.l2 * selecting,
+                    whole_rows=penalty.whole_rows,
+                    holds_zeros=refitting,
+                    concave=penalty.concave and selecting,
+                    keeps_rows=penalty.keeps_rows and selecting,
+                )
+        return rules
 
     def _principal_axes(self) -> tuple[list[Array | None], Array]:
         """The model in bases that are orthonormal under the weights."""
         factors, core, _ = self.principal_axes()
-        weighted, weights = int(self.state["weighted"]), self.terms.weights
-        if weights.size:
-            factors[weighted] = cast(Array, factors[weighted]) / weights[:, None]
+        if (weights := self.terms.weights).size:
+            factors[self.weighted] = cast(Array, factors[self.weighted]) / weights[:, None]
         return factors, core
 
     def _conclude(self, solution: Solution, stages: list[dict[int, RowRule]]) -> SparseSolution:
         """Drop empty components, and give the model its unit-length columns."""
         factors, core, energy = list(solution.factors), solution.core, np.square(solution.core)
         scorers: list[Scorer | None] = [None] * len(factors)
-        for m, a in self._matrices():
+        for m, a in self._matrices(self.model):
             axes, sizes = cast(Array, factors[m]), rows_along(energy, m).sum(1)
-            weighted = m == self.state["weighted"] and self.terms.weights.size
+            weighted = m == self.weighted and self.terms.weights.size
             dual = axes * self.terms.weights[:, None] if weighted else axes
             if m in self.oblique:
                 alive = cast(Array, self.split(self.model.bases)[m]).any(0) & sizes.any()

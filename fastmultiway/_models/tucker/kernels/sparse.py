@@ -14,15 +14,18 @@ from ...._compiler.arrays import (
     Integers,
     Matrix,
     Vector,
+    address,
     assign,
     copy,
     flat,
     matrix_at,
     new_integers,
     new_matrix,
+    new_vector,
     transpose,
+    zeros,
 )
-from ...._compiler.decorators import inline, kernel, routine
+from ...._compiler.decorators import call_python, inline, kernel, routine
 from ...._kernels.coordinate_descent import HOLD_ZEROS
 from ...._kernels.linalg import independent_basis, scale, weigh_rows
 from ...._kernels.matmul import cross, matmul
@@ -59,10 +62,9 @@ SWEEPS = np.dtype(
     [
         ("unit", np.float64),  # Multiplies the data to a sum of squares of about 1.
         ("weighted", np.int64),  # The mode that has the weights.
-        ("sweeps", np.int64),  # Of the present stage.
-        ("change", np.float64),  # Of the last sweep.
-        ("best_change", np.float64),
-        ("stalled", np.int64),  # Sweeps that changed the supports since `best_change` halved.
+        ("sweeps", np.int64),  # Of all stages so far.
+        ("checkpoint", np.int64),  # The `id` of a function that raises if the fit is to end,
+        ("spell", np.int64),  # and the sweeps between calls to it.
     ]
 )
 Sweeps = Annotated[Any, from_dtype(SWEEPS)]
@@ -71,6 +73,7 @@ Sweeps = Annotated[Any, from_dtype(SWEEPS)]
 class Model(NamedTuple):
     """Per-mode matrices, end to end. The workspace's factors are the bases times the weights."""
 
+    cells: Vector  # The others are views of this.
     loadings: Vector  # A
     bases: Vector  # Orthonormal, under the weights, and spanning A.
     atoms: Matrix  # H, in the other modes' bases. A line for each mode.
@@ -86,13 +89,37 @@ class Terms(NamedTuple):
     weights: ConstVector  # Empty, or one for each row of the weighted mode.
 
 
+class Fit(NamedTuple):
+    """All that a sweep reads and writes. Modes are in the order of storage."""
+
+    x: Tensor
+    work: Workspace
+    model: Model
+    terms: Terms
+    state: Sweeps
+
+
+@kernel
+def model_in(modes: Modes, cells: Vector) -> Model:
+    """The model that these cells hold. Given none, a new one of zeros."""
+    shape, n_loadings, core_size, most = core_shape(modes), 0, 1, 0
+    for m in range(modes.size):
+        n_loadings += modes[m].length * modes[m].rank
+        core_size, most = core_size * shape[m], max(most, modes[m].rank)
+    if cells.size == 0:
+        cells = flat(zeros(1, 2 * n_loadings + modes.size * (core_size + most)))
+    atoms = matrix_at(cells, 2 * n_loadings, modes.size, core_size)
+    thresholds = matrix_at(cells, 2 * n_loadings + atoms.size, modes.size, most)
+    return Model(cells, cells[:n_loadings], cells[n_loadings : 2 * n_loadings], atoms, thresholds)
+
+
 @inline
-def _weights_of(terms: Terms, state: Sweeps, mode: int) -> ConstVector:
+def weights_of(terms: Terms, state: Sweeps, mode: int) -> ConstVector:
     return terms.weights[: terms.weights.size if mode == state.weighted else 0]
 
 
 @inline
-def _is_oblique(terms: Terms, mode: int) -> bool:
+def is_oblique(terms: Terms, mode: int) -> bool:
     return terms.penalised[mode] != 0 and terms.rules[mode].whole_rows == 0
 
 
@@ -104,7 +131,9 @@ def _atoms_of(model: Model, modes: Modes, mode: int) -> Matrix:
 
 @routine
 def _scaled_projection(x: Tensor, work: Workspace, mode: int, unit: float) -> Matrix:
-    y = copy(project(x, work, mode))
+    y = project(x, work, mode)
+    if address(y) == address(work.partial):  # Later modes need that as it is.
+        y = copy(y)
     scale(flat(y), unit)
     return y
 
@@ -122,25 +151,33 @@ def _set_basis(work: Workspace, model: Model, mode: int, a: Matrix, weights: Con
     return transition
 
 
-@kernel
-def start_sparse(x: Tensor, work: Workspace, model: Model, terms: Terms, state: Sweeps) -> None:
-    """Set A and H from a dense fit's factors in the bases, turned by varimax where penalised."""
-    modes = work.modes
+@routine
+def start_sparse(fit: Fit) -> Vector:
+    """Set A and H from a dense fit's factors in the bases, turned by varimax where penalised.
+
+    Returns the typical loading of each mode's weakest component.
+    """
+    x, work, model, terms, state = fit
+    modes, weakest = work.modes, new_vector(work.modes.size)
     for mode in range(modes.size):
         if modes[mode].rank > 0:
             dense = factor_of(model.bases, modes, mode)
-            _set_basis(work, model, mode, dense, _weights_of(terms, state, mode))
+            _set_basis(work, model, mode, dense, weights_of(terms, state, mode))
     for mode in range(modes.size):
         if modes[mode].rank == 0:
             continue
-        y, own = _scaled_projection(x, work, mode, state.unit), _weights_of(terms, state, mode)
+        y, own = _scaled_projection(x, work, mode, state.unit), weights_of(terms, state, mode)
         h = _atoms_of(model, modes, mode)
         a = subspace_step(y, own, factor_of(model.bases, modes, mode), h)
-        if _is_oblique(terms, mode):
+        sizes, weakest[mode] = cross(weigh_rows(a, own), a), math.inf
+        for r in range(len(sizes)):
+            weakest[mode] = min(weakest[mode], math.sqrt(sizes[r, r] / len(a)))
+        if is_oblique(terms, mode):
             rotation = varimax(a, own, new_matrix(0, a.shape[1]))
             a = matmul(a, rotation)
             assign(flat(h), flat(cross(rotation, h)))
         assign(flat(factor_of(model.loadings, modes, mode)), flat(a))
+    return weakest
 
 
 @routine
@@ -173,24 +210,23 @@ def _compare(old: Matrix, expected: Matrix, new: Matrix) -> tuple[float, int]:
 
 
 @routine
-def _update_mode(
-    x: Tensor, work: Workspace, model: Model, terms: Terms, mode: int, state: Sweeps
-) -> tuple[float, int]:
+def _update_mode(fit: Fit, mode: int, sweep: int, last_change: float) -> tuple[float, int]:
     """Minimise over one mode's A and H. Return what `_compare` does."""
-    modes, rule, weights = work.modes, terms.rules[mode], _weights_of(terms, state, mode)
+    x, work, model, terms, state = fit
+    modes, rule, weights = work.modes, terms.rules[mode], weights_of(terms, state, mode)
     y = _scaled_projection(x, work, mode, state.unit)
     a, h = factor_of(model.loadings, modes, mode), _atoms_of(model, modes, mode)
     old, scales, thresholds = copy(a), terms.scales[mode, : len(a)], model.thresholds[mode]
-    if _is_oblique(terms, mode):
-        if state.sweeps < _REVIVING_SWEEPS and rule.count != HOLD_ZEROS:
+    if is_oblique(terms, mode):
+        if sweep < _REVIVING_SWEEPS and rule.count != HOLD_ZEROS:
             revive(y, weights, a, h)
         # The inner tolerance follows the progress, so the outer one never changes the path.
-        tolerance = _INNER_SHARE * math.sqrt(min(state.change, _LOOSEST))
+        tolerance = _INNER_SHARE * math.sqrt(min(last_change, _LOOSEST))
         steps = max(1, min(_INNER_STEPS, int(_INNER_WORK / (y.size * a.shape[1]))))
         dictionary_step(y, weights, scales, a, h, thresholds, rule, tolerance, steps)
         expected = old
     else:
-        for _ in range(1 if state.sweeps < _QUICK_SWEEPS else _SLOW_STEPS):
+        for _ in range(1 if sweep < _QUICK_SWEEPS else _SLOW_STEPS):
             scores = subspace_step(y, weights, a, h)
             if terms.penalised[mode]:
                 shrink_rows(scores, scales, rule, thresholds, a)
@@ -203,12 +239,14 @@ def _update_mode(
     return _compare(old, expected, a)
 
 
-@kernel
-def settle(x: Tensor, work: Workspace, model: Model, terms: Terms, state: Sweeps) -> None:
+@routine
+def settle(fit: Fit, record: Vector) -> None:
     """Put every penalised row through its rule, with H and the bases as they stand.
 
-    New rows can then be given exactly what these got, and counts are met even if they cycled.
+    New rows can then be given exactly what these got, from the model that is left in any
+    ``record``. And counts are met even if they cycled.
     """
+    x, work, model, terms, state = fit
     modes = work.modes
     for mode in range(modes.size):
         if terms.penalised[mode]:
@@ -217,50 +255,42 @@ def settle(x: Tensor, work: Workspace, model: Model, terms: Terms, state: Sweeps
             rhs = matmul(_scaled_projection(x, work, mode, state.unit), columns)
             rule, thresholds = terms.rules[mode], model.thresholds[mode]
             select_loadings(matmul(h, columns), rhs, scales, rule, thresholds, a)
-    for mode in range(modes.size):
+    assign(record, model.cells[: record.size])
+    for k in range(modes.size):
+        mode = modes[k].visit
         if terms.penalised[mode]:
-            a, weights = factor_of(model.loadings, modes, mode), _weights_of(terms, state, mode)
+            a, weights = factor_of(model.loadings, modes, mode), weights_of(terms, state, mode)
             _carry_atoms(model, modes, terms, mode, _set_basis(work, model, mode, a, weights))
 
 
-@kernel
-def advance_sparse(
-    x: Tensor,
-    work: Workspace,
-    model: Model,
-    terms: Terms,
-    state: Sweeps,
-    frozen: bool,
-    tolerance: float,
-    sweeps: tuple[int, int],
-) -> int:
-    """Run this range of a stage's sweeps, and return its status.
-
-    With ``frozen``, only the modes without a penalty move.
-    """
-    modes, counted = work.modes, False
+@routine
+def converge(fit: Fit, tolerance: float, max_sweeps: int, frozen: bool) -> int:
+    """Run one stage, and return its status. With ``frozen``, only modes without a penalty move."""
+    modes, terms, state, counted = fit.work.modes, fit.terms, fit.state, False
     for mode in range(modes.size):
         counted |= terms.rules[mode].count > 0 and not frozen
-    if sweeps[0] == 0:
-        state.sweeps = state.stalled = 0
-        state.change = state.best_change = 1.0
-    for _ in range(sweeps[0], sweeps[1]):
+    # `stalled` counts the sweeps that changed the supports since the best change halved.
+    last_change, best_change, stalled = 1.0, 1.0, 0
+    for sweep in range(max_sweeps):
         change, flips = 0.0, 0
-        for mode in range(modes.size):
+        for k in range(modes.size):
+            mode = modes[k].visit
             if modes[mode].rank > 0 and not (frozen and terms.penalised[mode]):
-                moved, flipped = _update_mode(x, work, model, terms, mode, state)
+                moved, flipped = _update_mode(fit, mode, sweep, last_change)
                 change, flips = change + moved, flips + flipped
-        trend = min(1.0, _FORECAST_MARGIN * change / state.change) if state.sweeps else 1.0
         state.sweeps += 1
-        state.change = change
+        if state.sweeps % state.spell == 0:
+            call_python(state.checkpoint)
+        trend = min(1.0, _FORECAST_MARGIN * change / last_change) if sweep else 1.0
+        last_change = change
         if change * trend <= tolerance and (flips == 0 or change < _STILL):
             return CONVERGED
-        if change < 0.5 * state.best_change:
-            state.best_change, state.stalled = change, 0
+        if change < 0.5 * best_change:
+            best_change, stalled = change, 0
         elif flips:
-            state.stalled += 1
-        if counted and (state.stalled >= _COUNTED_PATIENCE or state.sweeps >= _COUNTED_SWEEPS):
+            stalled += 1
+        if counted and (stalled >= _COUNTED_PATIENCE or sweep + 1 >= _COUNTED_SWEEPS):
             return CYCLING
-        if state.stalled >= _PATIENCE:
+        if stalled >= _PATIENCE:
             return CYCLING
     return RUNNING
