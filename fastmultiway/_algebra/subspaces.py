@@ -81,7 +81,7 @@ class SubspaceFitter(Fitter):
         """Sweep until converged, and say whether it is. A bar shows the ``counted`` sweeps."""
         total = self.data.total
         floor = known.sse * (1.0 - 0.1 * self.resolution) if known else 0.0
-        self.record[0] = total, tol, floor, total, 0.0, 0, 0, 0, 0, 0  # As in `PROGRESS`.
+        self.record[0] = total, tol, floor, total, 0.0, 0, 0, 0, 0, 0, 0.0  # As in `PROGRESS`.
         for sweeps in slices(max_iter, self.plan.sweep_cost):
             converged = self._advance(known.loadings if known else NOTHING, len(sweeps))
             report((self.n_sweeps - sweeps.start) * counted)

@@ -66,6 +66,7 @@ PROGRESS = np.dtype(
         ("quiet", np.int64),  # Sweeps in a row that gained less than the tolerance.
         ("joined", np.int64),
         ("gentle", np.int64),  # Whether momentum is held down, as it is until gains stop falling.
+        ("rounding", np.float64),  # The most that a plain sweep has seemed to lose.
     ]
 )
 Progress = Annotated[Any, from_dtype(PROGRESS)]
@@ -195,7 +196,9 @@ def advance(
         steady = progress.gentle != 0 and size < _STEADY * progress.gain
         if not steady and progress.sweeps >= _OPENING_SWEEPS:
             progress.gentle = 0
-        quiet = size <= tolerance * sse + ROUNDING * total
+        # A plain sweep cannot lose, so a loss shows the rounding error, which large means raise.
+        progress.rounding = max(progress.rounding, -gain if plain else 0.0)
+        quiet = size <= tolerance * sse + ROUNDING * total + 2.0 * progress.rounding
         if fast and contraction < _FAST:
             # No slow direction can hide, so the next gain can be foreseen, which saves a sweep.
             forecast = size * max(contraction, size / progress.gain)

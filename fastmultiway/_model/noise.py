@@ -19,7 +19,7 @@ from .._kernels.noise import CLIP, Scales, clipped_squares, moderate, pool_varia
 from .._runtime.tasks import share
 
 _ROUNDS = 3  # Each takes a wild cell's pull on a variance down by a factor of cells / 9.
-_SETTLED = 0.02  # After a smaller change in a variance, the next round makes next to none.
+_SETTLED = 0.01  # After a smaller change in a variance, the next round makes next to none.
 _NEW_ROW_ROUNDS = 16  # A new row has no other rows' scales to start from.
 _LEAST_SCALE = 0.5  # Of the typical sample's. A sample that fits exactly must not take over.
 
@@ -117,17 +117,15 @@ class Squares:
 
             return np.concatenate(share(in_slab, self.slabs, self.parallel))
         rows = np.ones(self.cells.shape[self.roles.variables])
-        for clip in (math.inf, *[CLIP] * rounds):
-            rows *= (change := _mean(self.sums(samples, rows, clip)[1]))
-            if clip == CLIP and self.has_settled(change):
+        rows = _mean(self.sums(samples, rows, math.inf)[1])
+        moving = rows > 0.0
+        for _ in range(rounds):
+            change = _mean(self.sums(samples, rows)[1])
+            np.multiply(rows, change, out=rows, where=moving)
+            moving &= np.abs(change - 1.0) > _SETTLED
+            if not moving.any():
                 break
         return rows
-
-    def has_settled(self, change: Array) -> bool:
-        """Whether to save further reading, after variances changed by these factors."""
-        return (
-            len(self.slabs) > 1 and np.abs(change[change > 0.0] - 1.0).max(initial=0.0) < _SETTLED
-        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,7 +154,7 @@ class NoiseScales(Record):
             samples = np.maximum(samples / typical, _LEAST_SCALE**2)
             sums = squares.sums(samples, rows)[1]
             rows *= _mean(sums)
-            if squares.has_settled(samples / before):
+            if np.abs(samples / before - 1.0).max() <= _SETTLED:
                 break
         rows = np.sqrt(moderated(rows, max(sums[1].mean(), 1.0)))
         return cls(*roles, np.sqrt(samples), np.maximum(rows, floor))

@@ -121,7 +121,7 @@ def _fit_dense(
     complete_start(work, core_shape(modes), study.seed)
     progress.sse = progress.total
     progress.sweeps = progress.streak = progress.quiet = 0
-    progress.gain = 0.0
+    progress.gain = progress.rounding = 0.0
     converged = advance(
         x, work, new_vector(work.factors.size), new_vector(0), progress, goal.max_iter
     )
