@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._algebra.subspaces import ROUGH, Effort
-from .._algebra.workspace import Solution
+from .._algebra.workspace import Residuals, Solution
 from .._data.checks import Array, within_limit
 from .._data.observed import Observed, Source
 from .._data.pending import NO_COPY
@@ -73,9 +73,9 @@ def residuals_of(source: Source, data: Observed, solution: Solution) -> Array:
     return residuals
 
 
-def noise_scales(residuals: Array, data: Observed) -> NoiseScales:
+def noise_scales(residuals: Array | Residuals, data: Observed) -> NoiseScales:
     floor = _EXACT * math.sqrt(data.total / data.n_observed)
-    return NoiseScales.estimate(residuals, Roles.usual(data.preprocessing, residuals.ndim), floor)
+    return NoiseScales.estimate(residuals, Roles.usual(data.preprocessing, data.cells.ndim), floor)
 
 
 def _without_gross_cells(source: Source, data: Observed) -> Array:

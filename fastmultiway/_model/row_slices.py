@@ -16,6 +16,8 @@ from .standard_rows import StandardRows
 
 Part = TypeVar("Part")
 
+_SMALL = 24  # If z is this many times smaller than the data, or fits a band, it is found at once.
+
 
 class RowSlices:
     """Each row's Z, of I samples by Q components. A large set is found a band at a time."""
@@ -26,8 +28,8 @@ class RowSlices:
         self.bases = [None if m in rows.roles else next(given) for m in range(len(shape))]
         bands = rows.roles.slabs(shape)
         self.band, self.whole = bands[0][-1].stop, None
-        if len(bands) <= math.prod([len(basis) / basis.shape[1] for basis in bases]):
-            self.whole = self._contracted(rows.cells, parallel)  # No larger than a band's cells.
+        if math.prod([len(basis) / basis.shape[1] for basis in bases]) >= min(len(bands), _SMALL):
+            self.whole = self._contracted(rows.cells, parallel)
             self.band = self.whole.shape[2]
 
     def _contracted(self, cells: Cells, parallel: bool = False) -> Array:
@@ -38,6 +40,9 @@ class RowSlices:
         """The z of these rising rows, as (I, Q·rows)."""
         if self.whole is not None:
             z = self.whole if len(rows) == self.band else self.whole.take(rows, 2)
+        elif len(rows) > self.band:
+            parts = self._in_bands(lambda z, band: z.reshape(len(z), -1, len(rows[band])), rows)
+            z = np.concatenate(parts, 2)
         else:
             run: Any = slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] < len(rows) else rows
             z = self._contracted(self.cells[(*[slice(None)] * self.roles.variables, run)])

@@ -216,16 +216,16 @@ def tune(block: Block, penalties: Penalties, screens: Screens, noise_sd: float) 
     rules: list[RowNoise | None] = [None] * count
     scales: list[Array | None] = [None] * count
     thresholds = [0.0] * count
-    if any(penalties.automatic):
-        residuals, shares = (block.data.values - block.dense.cells()) * block.shares, block.shares
     for mode, tested in enumerate(screens):
         if tested is None:
             continue
         roles = Roles(tested.tester.standardizer.sample_mode, mode)
-        rule = row_noise(block.model, block.data, block.dense, residuals, shares, roles, noise_sd)
-        size, rank = residuals.shape[mode], block.model.ranks[mode]
+        rule, scales[mode] = row_noise(
+            block.model, block.data, block.dense, block.shares, roles, noise_sd
+        )
+        size, rank = block.data.labels.shape[mode], block.model.ranks[mode]
+        rules[mode] = rule
         thresholds[mode] = rule.typical * noise_quantile(size, rank, penalties.whole_rows)
-        rules[mode], scales[mode] = rule, rule.scales(residuals, shares)
     return Tuning(tuple(rules), tuple(thresholds), tuple(scales))
 
 

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._algebra.tensors import project_on, row_squares
-from .._algebra.workspace import Factors, Solution
+from .._algebra.workspace import Factors, Residuals, Solution
 from .._data.checks import Array
 from .._data.observed import Observed
+from .._data.pending import part_of, slabs
 from .._data.preprocessing import other_modes, reciprocal
 from .._data.storage import Record
 from .._kernels.noise import moderate, pool_variances
@@ -47,7 +48,12 @@ class RowNoise(Record):
 
     def scales(self, residuals: Array, weights: Array) -> Array:
         """``residuals`` are already times the ``weights``, which run from 0 to 1."""
-        variances, shares = _variances(residuals, weights, self.bases, self.mode, self.freedom)
+        squares = row_squares(project_on(residuals, self.bases), self.mode)
+        return self.from_squares(squares, _shares(weights, self.mode))
+
+    def from_squares(self, squares: Array, shares: Array) -> Array:
+        """From each row's residual sum of squares in the bases, and the share of it observed."""
+        variances = squares * reciprocal(shares * self.freedom)
         if self.freedom < _FEWEST_FREEDOM:
             variances[:] = self.typical**2
         else:
@@ -55,26 +61,29 @@ class RowNoise(Record):
         return np.maximum(np.sqrt(variances * reciprocal(shares)), self.floor) / self.typical
 
 
-def _variances(
-    residuals: Array, weights: Array, bases: Factors, mode: int, freedom: float
-) -> tuple[Array, Array]:
-    """Each row's noise variance in these bases, and the share of it that was observed."""
-    shares = np.broadcast_to(weights.mean(other_modes(mode, weights.ndim)), residuals.shape[mode])
-    return row_squares(project_on(residuals, bases), mode) * reciprocal(shares * freedom), shares
+def _shares(weights: Array, mode: int) -> Array:
+    return np.asarray(weights.mean(other_modes(mode, weights.ndim)))
+
+
+def _squares(residuals: Residuals, weights: Array, bases: Factors, roles: Roles) -> Array:
+    """Each row's sum of squares in these bases, a slab at a time."""
+    shape, mode = residuals.shape, roles.variables
+    along, squares = max(roles, key=shape.__getitem__), np.zeros(shape[mode])
+    for where in slabs(shape, along):
+        own = residuals[where] if weights.size == 1 else residuals[where] * part_of(weights, where)
+        squares[where[-1] if along == mode else ...] += row_squares(project_on(own, bases), mode)
+    return squares
 
 
 def row_noise(
-    model: Model,
-    data: Observed,
-    dense: Solution,
-    residuals: Array,
-    weights: Array,
-    roles: Roles,
-    noise_sd: float,
-) -> RowNoise:
-    """The rule for the variables of ``roles``. ``noise_sd`` serves where residuals cannot."""
-    mode, given, shape = roles.variables, data.row_weights, list(residuals.shape)
-    bases: list[Array | None] = [None] * residuals.ndim
+    model: Model, data: Observed, dense: Solution, weights: Array, roles: Roles, noise_sd: float
+) -> tuple[RowNoise, Array]:
+    """The rule for the variables of ``roles``, and their scales.
+
+    ``weights`` run from 0 to 1, and ``noise_sd`` serves where residuals cannot.
+    """
+    mode, given, shape = roles.variables, data.row_weights, list(data.cells.shape)
+    bases: list[Array | None] = [None] * len(shape)
     for m, factor in enumerate(dense.factors):
         if factor is not None and m not in roles:
             root = np.sqrt(given.values)[:, None] if given and given.mode == m else 1.0
@@ -82,9 +91,11 @@ def row_noise(
             shape[m] = basis.shape[1]
     shape[roles.samples] -= roles.samples in data.preprocessing.center
     freedom = max((math.prod(shape) - model.n_parameters(shape)) / shape[mode], 1.0)
-    variances = _variances(residuals, weights, bases, mode, freedom)[0]
+    squares = _squares(Residuals(data.cells, dense), weights, bases, roles)
+    variances = squares * reciprocal((shares := _shares(weights, mode)) * freedom)
     center, share = pool_variances(variances, freedom)
     floor = _ROUNDING * math.sqrt(data.total / data.n_observed)
     known = freedom >= _FEWEST_FREEDOM
     typical = math.exp(center / 2.0) * variances.any() if known else noise_sd
-    return RowNoise(mode, tuple(bases), freedom, center, share, floor, max(float(typical), floor))
+    rule = RowNoise(mode, tuple(bases), freedom, center, share, floor, max(float(typical), floor))
+    return rule, rule.from_squares(squares, shares)

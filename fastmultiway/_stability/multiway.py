@@ -117,13 +117,13 @@ def _held_tuning(problem: SparseProblem, outcome: Outcome) -> Tuning:
     return outcome.tuning._replace(scales=tuple(scales))
 
 
-def _draws(problem: SparseProblem, outcome: Outcome, plan: Resampling, runner: Runner) -> Draws:
+def _refits(problem: SparseProblem, outcome: Outcome, plan: Resampling) -> Refits | None:
+    """None if the full data's model is empty, which is decided only once."""
     block, shape = outcome.block, problem.source.labels.shape
-    if block is None:  # Decided once, on the full data.
-        nothing = np.zeros((plan.n_resamples, sum(shape)), bool)
-        return Draws(np.zeros((plan.n_resamples, 0)), nothing, np.zeros(plan.n_resamples, np.int64))
+    if block is None:
+        return None
     source, data = problem.found.source, problem.found.data
-    job = Refits(
+    return Refits(
         model=block.model,
         source=source,
         tested=problem.source,
@@ -140,8 +140,15 @@ def _draws(problem: SparseProblem, outcome: Outcome, plan: Resampling, runner: R
         reference=outcome.fit.reduced,
         shapes=_shapes(problem, outcome.fit.reduced),
     )
-    cost = 30.0 * math.prod(shape) * max(outcome.fit.ranks) + 1e6
-    return resample(job, [plan.design], plan.n_resamples, cost, plan.rng, runner)
+
+
+def _draws(job: Refits | None, shape: tuple[int, ...], plan: Resampling, runner: Runner) -> Draws:
+    count = plan.n_resamples
+    if job is None:
+        nothing = np.zeros((count, sum(shape)), bool)
+        return Draws(np.zeros((count, 0)), nothing, np.zeros(count, np.int64))
+    cost = 30.0 * math.prod(shape) * max(job.model.ranks) + 1e6
+    return resample(job, [plan.design], count, cost, plan.rng, runner)
 
 
 def find_stability(
@@ -165,29 +172,20 @@ def find_stability(
         )
     if len(model.unreduced) == len(labels.shape):
         raise ValueError("Every mode is unreduced, so there is no model to resample. Lower a rank.")
-    problem, scheme = (
-        pose(model, values, labels, workers=runner.workers, **options),
-        plan.design.scheme,
-    )
+    problem = pose(model, values, labels, workers=runner.workers, **options)
+    scheme, count = plan.design.scheme, len(labels.shape)
     if scheme in REBUILDING and math.isnan(problem.noise_sd):
         raise ValueError(f"These ranks leave no residual for resampling={scheme!r}. Lower them.")
     outcome = solve(problem, runner.workers)
-    draws = _draws(problem, outcome, plan, runner)
-    kept, count = (
-        split_modes(draws.loadings, _shapes(problem, outcome.fit.reduced)),
-        len(labels.shape),
-    )
+    job, fit = _refits(problem, outcome, plan), outcome.fit
+    trouble = trouble_with(outcome, problem.effort.max_iter)
+    warn_of_losses(problem, outcome)
+    del outcome  # Its block is a copy of the rows that passed.
+    draws = _draws(job, labels.shape, plan, runner)
+    kept = split_modes(draws.loadings, _shapes(problem, fit.reduced))
     supports = split_modes(draws.supports, [(size,) for size in labels.shape])
     result = kind(
-        scheme,
-        plan.threshold,
-        draws.flags,
-        outcome.fit,
-        plan.mode,
-        kept[:count],
-        supports,
-        kept[count:],
+        scheme, plan.threshold, draws.flags, fit, plan.mode, kept[:count], supports, kept[count:]
     )
-    warn_of_losses(problem, outcome)
-    result._warn_of_trouble(trouble_with(outcome, problem.effort.max_iter))
+    result._warn_of_trouble(trouble)
     return result

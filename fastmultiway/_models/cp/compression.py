@@ -5,9 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._algebra.long_mode import fit_along, long_mode
+from ..._algebra.subspaces import Effort
 from ..._algebra.tensors import contracted, project_on, rows_along
 from ..._data.arrays import sum_of_squares
 from ..._data.checks import Array
+from ..._data.labels import Labels
+from ..._data.observed import Observed
 from ..._data.pending import Cells, as_double
 from ..._kernels.constraints import FREE
 from ..._runtime.tasks import report
@@ -16,6 +20,7 @@ from .problem import Task
 
 _NOISY = 0.05  # If the core misses more than this share, its bases need more than one round.
 _MOST_ROUNDS = 3
+_ROUGH = 1e-2  # The tolerance of the Tucker fit that compresses data with a long mode.
 
 
 class Compressed(NamedTuple):
@@ -47,6 +52,12 @@ def compress(
 ) -> Compressed:
     """Reduce each mode to ``width`` rows, in two passes over the data for each round."""
     shape = values.shape
+    data, ranks = Observed(values, total, Labels(shape)), tuple(width * (n > width) for n in shape)
+    if (longest := long_mode(data, ranks)) is not None:
+        effort = Effort(1, _ROUGH, _MOST_ROUNDS, int(random.integers(2**32)))
+        fit, precise = fit_along(data, longest, ranks, effort, None, parallel)
+        if precise:
+            return Compressed(fit.core, list(fit.factors), total)
     long = sorted((m for m, size in enumerate(shape) if size > width), key=lambda m: -shape[m])
     found = {mode: random.random((shape[mode], width)) - 0.5 for mode in long}
     core = values
