@@ -6,7 +6,7 @@ tensor adds the rows that the fit calls for. See "A long mode" in docs/methods.m
 
 import math
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -168,7 +168,7 @@ def _from_factors(
     data: Observed, mode: int, ranks: Ranks, start: Sequence[Any], seed: int, parallel: bool
 ) -> Search:
     """A search that starts from what the long mode's loadings multiply, in the best such model."""
-    bases = [
+    bases: list[Any] = [
         None
         if factor is None or not rank
         else orthonormalize(np.array(factor[:, :rank], order="C"))
@@ -209,8 +209,8 @@ def fit_along(
         checkpoint()
         if (picks := search.make_room()) is not None:
             scores = [_combined(scores, half) for half in np.hsplit(picks, 2)]
-        own, images = _multiply(data.cells, mode, search.directions, parallel)
-        scores.append(own)
+        latest, images = _multiply(data.cells, mode, search.directions, parallel)
+        scores.append(latest)
         converged = search.absorb(images, effort.tol)
         report(1)
         if converged or search.sse < _LEAST_SSE * data.total:
@@ -218,7 +218,7 @@ def fit_along(
     if converged:
         search.small.run(effort.tol, _INNER_SWEEPS, counted=False)
     (*factors, own), core, energy = search.small.principal_axes()
-    loadings = _combined(scores, search.change @ own)
+    loadings = _combined(scores, search.change @ cast(Array, own))
     del scores  # They are the largest arrays.
     loadings = orthonormalize(loadings)
     loadings *= (signs := column_signs(loadings))

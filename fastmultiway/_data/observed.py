@@ -3,19 +3,31 @@
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from .._kernels.columns import slice_squares
 from .._kernels.gaps import clear_gaps
 from .._kernels.products import PARALLEL_CELLS
-from .arrays import check_total, refuse_infinite, sum_of_squares
+from .._runtime.tasks import share
+from .arrays import check_total, is_squarable, refuse_infinite, sum_of_squares
 from .checks import NOTHING, Array, within_limit
 from .in_place import learn_in_place
 from .labels import Labels, mention
 from .notices import warn
-from .pending import NO_COPY, Cells, Pending, as_double, is_large, plain, times_rows, view_from
+from .pending import (
+    NO_COPY,
+    Cells,
+    Pending,
+    Where,
+    as_double,
+    is_large,
+    plain,
+    slabs,
+    times_rows,
+    view_from,
+)
 from .preprocessing import Preprocessing, other_modes
 
 _UNTOUCHED = Preprocessing()
@@ -230,19 +242,45 @@ class Source(NamedTuple):
             return data.with_values(values) if rows else data
         if weights is not None:
             data = with_weights(data, weights)
-        cells, steps = np.array(values, np.float64, order="C"), _UNTOUCHED
-        if self.weights is None and (self.center or self.scale):
-            given = (rows.values * (rows.values > NO_WEIGHT), rows.mode) if rows else (NOTHING, 0)
-            steps = Preprocessing.learn(cells, self.center, self.scale, *given)
-        if weights is not None:
-            clear_gaps(cells.reshape(-1), cells.reshape(-1))
-        if self.weights is not None and data.weights is not None:
-            cells = np.where(data.weights, cells, 0.0)
+        if self.weights is None:
+            cells, steps = self._preprocessed(values, weights is not None, parallel)
+        else:
+            cells = np.where(cast(Array, data.weights), values, 0.0)
             steps = Preprocessing.learn_weighted(cells, self.center, self.scale, data.all_weights)
         data = data._replace(preprocessing=steps)
         if self.weights is None and rows is None:
             return data._replace(values=cells, total=sum_of_squares(cells, parallel))
         return data.with_values(cells)
+
+    def _preprocessed(
+        self, values: Array, has_gaps: bool, parallel: bool
+    ) -> tuple[Array, Preprocessing]:
+        """A copy with zero in the gaps. Where it can be, it is made in slabs that fit the cache."""
+        rows = self.row_weights
+        given = (rows.values * (rows.values > NO_WEIGHT), rows.mode) if rows else (NOTHING, 0)
+
+        def copied(part: Array) -> tuple[Array, Preprocessing]:
+            cells, steps = np.array(part, np.float64, order="C"), _UNTOUCHED
+            if self.center or self.scale:
+                steps = Preprocessing.learn(cells, self.center, self.scale, *given)
+            if has_gaps:
+                clear_gaps(cells.reshape(-1), cells.reshape(-1))
+            return cells, steps
+
+        free = [
+            m for m in range(values.ndim) if self.stands_alone(m) and not (rows and rows.mode == m)
+        ]
+        if not (free and is_large(values)):
+            return copied(values)
+        whole, mode = np.empty(values.shape), max(free, key=values.shape.__getitem__)
+
+        def fill(where: Where) -> Preprocessing:
+            whole[where], steps = copied(values[where])
+            return steps
+
+        return whole, Preprocessing.joined(
+            share(fill, list(slabs(values.shape, mode)), parallel), mode
+        )
 
     def _observe_in_place(self, parallel: bool) -> Observed | None:
         """As `observe`, in one pass with no copy. None if the cells do not allow that."""
@@ -317,6 +355,12 @@ class Source(NamedTuple):
     def _without_gaps(self, data: Observed, parallel: bool) -> Observed:
         if data.weights is None:
             return data._replace(values=self.values, total=sum_of_squares(self.values, parallel))
+        if self.weights is None and self.row_weights is None:
+            cells = np.asarray(self.values, np.float64).ravel("K")
+            if is_squarable(total := float(slice_squares(cells, (1, 1, cells.size))[0])):
+                return data._replace(
+                    total=total
+                )  # Nothing is wrong, so no message needs the cells.
         return self._replace(center=(), scale=()).observe(parallel)
 
 

@@ -98,6 +98,15 @@ class Preprocessing(Record):
             floor = CONSTANT
         return cls(center, scale, tuple(means), tuple(scales))
 
+    @classmethod
+    def joined(cls, parts: list["Preprocessing"], mode: int) -> "Preprocessing":
+        """From the steps of slabs along a mode that is not centred, and is the only one scaled."""
+        means, scales = (
+            tuple(np.concatenate(own, mode) for own in zip(*each, strict=True))
+            for each in ([part.means for part in parts], [part.scales for part in parts])
+        )
+        return cls(parts[0].center, parts[0].scale, means, scales)
+
     @property
     def samples(self) -> int:
         """The mode that holds the samples: the first centred one, or else the first."""

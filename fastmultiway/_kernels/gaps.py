@@ -19,13 +19,20 @@ def clear_gaps(source: ConstVector, cells: Vector) -> None:
 
 @kernel
 def shift_observed(
-    source: ConstVector, seen: Flags, view: tuple[int, int, int], shift: ConstVector, cells: Vector
+    source: ConstVector,
+    seen: Flags,
+    view: tuple[int, int, int],
+    shift: ConstVector,
+    cells: Vector,
+    lines: tuple[int, int],
 ) -> None:
-    """``cells[b, i, a] = source[b, i, a] − shift[b, a]``, or 0 in a gap. It can work in place."""
-    before, size, after = view
-    for b in range(before):
-        own = shift[b * after :]
-        for start in range(b * size * after, (b + 1) * size * after, after):
-            given, flags, line = source[start:], seen[start:], cells[start:]
-            for a in range(after):
-                line[a] = given[a] - own[a] if flags[a] else 0.0
+    """``cells[b, i, a] = source[b, i, a] − shift[b, a]``, or 0 in a gap. It can work in place.
+
+    It covers this range of the pairs (b, i).
+    """
+    _, size, after = view
+    for at in range(lines[0], lines[1]):
+        own, start = shift[at // size * after :], at * after
+        given, flags, line = source[start:], seen[start:], cells[start:]
+        for a in range(after):
+            line[a] = given[a] - own[a] if flags[a] else 0.0

@@ -234,7 +234,7 @@ def compressed(
 
 @kernel
 def wanted_directions(x: Tensor, work: Workspace, width: int, seed: int) -> tuple[Matrix, Matrix]:
-    """What the last mode's loadings multiply in a Tucker model, made orthonormal; and those loadings.
+    """What a Tucker model's last loadings multiply, made orthonormal; and those loadings.
 
     Columns beyond its rank cost nothing in a vector's spare lanes, and speed up the others.
     """

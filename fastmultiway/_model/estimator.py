@@ -3,7 +3,6 @@
 import math
 import warnings
 from collections.abc import Sequence
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -57,7 +56,7 @@ def least_squares(
         return model.fit_with_mean_curves(data, effort, start)
     rough = effort._replace(tol=max(effort.tol, _FIRST_MEANS if effort.n_starts == 1 else ROUGH))
     first = model.fit(data, rough, start, parallel)
-    return fit_means(partial(model.fit, parallel=parallel), data, first, effort, modes)
+    return fit_means(model, data, first, effort, modes, parallel)
 
 
 def residuals_of(source: Source, data: Observed, solution: Solution) -> Array:

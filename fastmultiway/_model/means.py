@@ -5,7 +5,9 @@ cell has none. See "Means" in docs/methods.md.
 """
 
 import dataclasses
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -14,15 +16,17 @@ from .._algebra.tensors import contracted, expand, project_on, view_from, withou
 from .._algebra.workspace import Factors, Solution
 from .._data.checks import Array
 from .._data.observed import Observed, RowWeights
+from .._data.pending import is_large
 from .._data.preprocessing import other_modes, reciprocal, weighted_mean
 from .._kernels.gaps import shift_observed
 from .._kernels.momentum import momentum, next_streak
 from .._kernels.subspaces import ROUNDING
+from .._runtime.tasks import share
+from .._runtime.threads import team_size
+from .protocol import Model
 
 _MAX_ROUNDS = 200
-_INNER_SHARE = (
-    0.05  # Between updates of the means, the model converges to this share of their gain.
-)
+_INNER_SHARE = 0.05  # Between updates, the model converges to this share of the means' gain.
 _SLOW = 0.3  # An update that gains more than this share of the last one gets momentum.
 _MAIN_EFFECTS = 1e-2  # The size of main effects against that of the loadings' term, beforehand.
 
@@ -35,18 +39,6 @@ def biased_modes(data: Observed) -> tuple[int, ...]:
     if steps.smoothed:  # Beside such curves, any other means stay those of the observed cells.
         return steps.center[:1] * (steps.samples not in steps.scale)
     return tuple(m for m in steps.center if weights.shape[m] > 1 and m not in steps.scale)
-
-
-def mean_shift(values: Array, model: Array, weights: Array, rows: Array, mode: int) -> Array:
-    """What to add to the means across a mode: the residual's mean, and the model's own.
-
-    ``rows`` weighs the mode's rows for the second, which centres the model.
-    """
-    own = weighted_mean(
-        model, rows.reshape([-1 if m == mode else 1 for m in range(model.ndim)]), (mode,)
-    )
-    shift = weighted_mean(values, weights, (mode,)) - weighted_mean(model, weights, (mode,)) + own
-    return shift * weights.any(mode, keepdims=True)
 
 
 def _row_weights(data: Observed, mode: int) -> Array:
@@ -62,7 +54,8 @@ def _row_weights(data: Observed, mode: int) -> Array:
 class _Means:
     """Shifts of the means, in preprocessed units. Only `shifted` reads the cells again."""
 
-    def __init__(self, data: Observed, modes: Sequence[int]) -> None:
+    def __init__(self, data: Observed, modes: Sequence[int], parallel: bool) -> None:
+        self.n_parts = team_size() if parallel and is_large(data.cells) else 1
         self.data, self.weights, shape = data, data.all_weights, data.labels.shape
         self.mass = {mode: self.weights.sum(mode, keepdims=True) for mode in modes}
         self.levels = {mode: weighted_mean(data.values, self.weights, (mode,)) for mode in modes}
@@ -94,9 +87,10 @@ class _Means:
         done: dict[int, Array] = {}
         source, cells, total = data.values.ravel(), self.cells.reshape(-1), data.total
         for mode, shift in shifts.items():
-            shift_observed(
-                source, self.seen, view_from(self.cells.shape, mode), shift.ravel(), cells
-            )
+            view = view_from(self.cells.shape, mode)
+            ends = [k * view[0] * view[1] // self.n_parts for k in range(self.n_parts + 1)]
+            run = partial(shift_observed, source, self.seen, view, shift.ravel(), cells)
+            share(run, list(itertools.pairwise(ends)), self.n_parts > 1)
             total += float((self.mass[mode] * shift * (shift - 2.0 * self.level(mode, done))).sum())
             source, done[mode] = cells, shift
         pairs = zip(steps.center, steps.means, strict=True)
@@ -106,14 +100,15 @@ class _Means:
 
 
 def fit_means(
-    fit: Callable[[Observed, Effort, Solution], Solution],
+    model: Model,
     data: Observed,
     solution: Solution,
     effort: Effort,
     modes: Sequence[int],
+    parallel: bool,
 ) -> tuple[Observed, Solution]:
     """Update the means across these modes and the model in turn, from a rough solution."""
-    means, n_iter, last, streak = _Means(data, modes), solution.n_iter, np.inf, 0
+    means, n_iter, last, streak = _Means(data, modes, parallel), solution.n_iter, np.inf, 0
     moves, mass = dict.fromkeys(modes, np.zeros(())), means.mass
     shifts: dict[int, Array] = {}
     for _ in range(_MAX_ROUNDS):
@@ -133,7 +128,7 @@ def fit_means(
             if gain <= floor
             else max(effort.tol, _INNER_SHARE * gain / max(solution.sse, gain))
         )
-        solution = fit(data, effort._replace(n_starts=1, tol=tol), solution)
+        solution = model.fit(data, effort._replace(n_starts=1, tol=tol), solution, parallel)
         n_iter += solution.n_iter
         if gain <= floor or n_iter >= effort.max_iter:
             break

@@ -90,7 +90,7 @@ class Squares:
         return (outer, inner) if self.roles.samples < self.roles.variables else (inner, outer)
 
     def sums(self, samples: Array, rows: Array, clip: float = CLIP) -> tuple[Array, Array]:
-        """For samples and for rows: the sum of clipped squares over these variances, and the count."""
+        """For samples and for rows: the sum of clipped squares over variances, and the count."""
         inverses = reciprocal(samples), reciprocal(rows)
         if len(self.slabs) == 1:
             return self._in(cast(Array, self.cells), *inverses, clip)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any, TypeVar
 
 import numpy as np
@@ -61,7 +62,8 @@ class RowSlices:
             return member_sums(z, profiles, np.ascontiguousarray(gains[:, band]), weighting)
 
         sums, grams, loadings = zip(*self._in_bands(in_band, members), strict=True)
-        return sum(sums), sum(grams), np.concatenate(loadings, 1).reshape(*gains.shape, -1)
+        joined = np.concatenate(loadings, 1).reshape(*gains.shape, -1)
+        return reduce(np.add, sums), reduce(np.add, grams), joined
 
     def statistics(
         self, rows: Array, roots: Array, contrasts: Contrasts, members: Array, loadings: Array

@@ -82,8 +82,9 @@ class RowTest(Record):
     def p_values(self, cells: Array) -> Array:
         """Of new rows, with NaN in their gaps."""
         rows, nothing = self.standardizer.apply(cells), np.empty((1, 0))
-        parts = (part.reshape(1, -1) for part in (self.scores, self.directions, self.mixing))
-        contrasts, roots = Contrasts(*parts, nothing), np.ones((1, len(self.scores)))
+        parts = self.scores, self.directions, self.mixing, nothing
+        contrasts = Contrasts(*(part.reshape(1, part.size) for part in parts))
+        roots = np.ones((1, len(self.scores)))
         every = np.arange(len(rows.variances))
         found = RowSlices(rows, self.bases).statistics(
             every, roots, contrasts, _NO_MEMBERS, nothing
@@ -206,7 +207,7 @@ class Tester(NamedTuple):
             sums, grams, loadings = slices.member_sums(guide.members, *given)
         n_pooled = min(_POOLED_ROWS, n_rows)
         pooled = np.arange(n_pooled) * n_rows // n_pooled
-        is_member = np.bincount(guide.members, minlength=n_rows)[pooled] * 1.0
+        is_member = np.bincount(guide.members, minlength=n_rows)[pooled].astype(np.float64)
         *fields, widths = find_contrasts(
             slices.of(pooled), is_member, guide.scores, sums, grams, resamples.weighting
         )

@@ -8,10 +8,9 @@ import numpy as np
 from .._algebra.tensors import expand, row_squares, rows_along, without
 from .._algebra.workspace import Factors
 from .._data.checks import Array
-from .._data.preprocessing import other_modes, reciprocal
+from .._data.preprocessing import other_modes, reciprocal, weighted_mean
 from .._data.storage import Record
 from .._kernels.rows import RowProblems, solve_nonnegative_rows, solve_rows
-from .means import mean_shift
 from .noise import NoiseScales, Roles, ordinary_cells
 
 _ROUNDING = 1e-14  # Of the largest component. A smaller one is rounding error.
@@ -118,11 +117,23 @@ class Regression(NamedTuple):
                 weights = given * noise.for_new_rows(residuals, self.mode).weights(residuals)
             for mode in centred:
                 live = self._live(mode)
-                values = (values - mean_shift(values, model, weights, live, mode)) * (given > 0.0)
+                values = (values - _mean_shift(values, model, weights, live, mode)) * (given > 0.0)
             scores, before = self.solve(values, weights), scores
             if np.abs(scores - before).max() <= _TOLERANCE * np.abs(before).max():
                 break
         return scores, values, weights
+
+
+def _mean_shift(values: Array, model: Array, weights: Array, rows: Array, mode: int) -> Array:
+    """What to add to the means across a mode: the residual's mean, and the model's own.
+
+    ``rows`` weighs the mode's rows for the second, which centres the model.
+    """
+    own = weighted_mean(
+        model, rows.reshape([-1 if m == mode else 1 for m in range(model.ndim)]), (mode,)
+    )
+    shift = weighted_mean(values, weights, (mode,)) - weighted_mean(model, weights, (mode,)) + own
+    return shift * weights.any(mode, keepdims=True)
 
 
 def completed(values: Array, model: Array, weights: Array) -> Array:

@@ -67,7 +67,8 @@ class Standardizer(Record):
 
         def fill(where: Where) -> None:
             part = self._copied(cells[where])
-            for target, own in zip(whole, (part.cells, part.variances, part.squares), strict=True):
+            parts = plain(part.cells), part.variances, part.squares
+            for target, own in zip(whole, parts, strict=True):
                 target[..., where[-1]] = own
 
         share(fill, parts, parallel)
@@ -109,7 +110,7 @@ class Standardizer(Record):
         )
 
     def _in_place(self, cells: Pending, parallel: bool) -> StandardRows | None:
-        """All but the clipping is a pending step, and that changes few cells. None if some are huge."""
+        """As pending steps, and a patch for the few clipped cells. None if some are huge."""
         roles, wild = Roles(self.sample_mode, self.mode), self._wild
         cells = self._centred_again(cells, wild, parallel)
         variances = self._variances(cells, roles, parallel)

@@ -46,17 +46,18 @@ def _covariances(residuals: Array, roles: Roles) -> dict[int, Array]:
 
 def is_plain(data: Observed, solution: Solution) -> bool:
     """Whether a fit leaves equal, independent, normal noise, and gave no component to wild rows."""
-    roles, roots = Roles.usual(data.preprocessing, data.values.ndim), np.sqrt(data.all_weights)
-    residuals = (data.values - solution.cells()) * roots
+    residuals = solution.cells()
+    residuals -= data.values
+    if data.weights is not None or data.row_weights is not None:
+        residuals *= np.sqrt(data.all_weights)
     count, total = data.n_observed, float(np.vdot(residuals, residuals))
     if total <= _EXACT**2 * data.total:
         return True
-    squares = np.square(residuals) * (count / total)
-    if (
-        np.vdot(squares, squares) / (3.0 * count)
-        > 1.0 + _SLACK + _ERRORS * math.sqrt(24.0 / count) / 3.0
-    ):
+    residuals *= math.sqrt(count / total)
+    kurtosis = np.vdot(squares := np.square(residuals), squares) / count
+    if kurtosis > 3.0 * (1.0 + _SLACK) + _ERRORS * math.sqrt(24.0 / count):
         return False
+    roles = Roles.usual(data.preprocessing, residuals.ndim)
     for factor in solution.factors:
         if factor is None or len(factor) <= 4 * factor.shape[1]:
             continue

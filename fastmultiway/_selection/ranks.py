@@ -83,7 +83,12 @@ class Grid:
         return None
 
     def polished(
-        self, data: Observed, solutions: list[Solution], wanted: set[int], effort: Effort
+        self,
+        data: Observed,
+        solutions: list[Solution],
+        wanted: set[int],
+        effort: Effort,
+        runner: Runner,
     ) -> list[Solution]:
         """The solutions, with the ``wanted`` ones finished if `fit` left them rough."""
         return solutions
@@ -136,7 +141,7 @@ def _fit_grid(grid: Grid, data: Observed, effort: Effort, runner: Runner) -> Fit
     fits, done = Fits(grid, data, grid.fit(data, effort, runner)), set[int]()
     enough = effort._replace(tol=max(effort.tol, _TO_COMPARE))
     while wanted := _contenders(fits.table) - done:
-        fits = fits._replace(solutions=grid.polished(data, fits.solutions, wanted, enough))
+        fits = fits._replace(solutions=grid.polished(data, fits.solutions, wanted, enough, runner))
         done |= wanted
     if not biased_modes(data):
         return fits
@@ -310,7 +315,7 @@ def choose_ranks(
         reason = f"The criterion {criterion!r} picked these ranks{edge}."
     elif reason == NO_STRUCTURE:
         warn(reason)
-    fits = fits._replace(solutions=fits.grid.polished(data, fits.solutions, {pick}, effort))
+    fits = fits._replace(solutions=fits.grid.polished(data, fits.solutions, {pick}, effort, runner))
     if unconverged := sum(not solution.converged for solution in fits.solutions):
         warn(
             f"{unconverged} of {len(table.sse)} models did not converge in "

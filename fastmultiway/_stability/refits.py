@@ -73,8 +73,10 @@ class Refits(NamedTuple):
         return passed
 
     def _nothing(self, count: int) -> Fitted:
-        shapes = [None if f is None else (count, *f.shape) for f in self.near.factors]
-        factors, starts = ([shape and np.zeros(shape) for shape in shapes] for _ in range(2))
+        factors, starts = (
+            [None if f is None else np.zeros((count, *f.shape)) for f in self.near.factors]
+            for _ in range(2)
+        )
         return Fitted(factors, starts, np.zeros(count, bool), np.zeros(count, bool))
 
     def _fit_one(self, source: Source, passed: list[Array], fitted: Fitted, index: int) -> None:
@@ -105,18 +107,23 @@ class Refits(NamedTuple):
         sizes = np.where(alone, self.block_shape, source.labels.shape)
         if not self.plain or self.tuning is None or math.prod(sizes) > _BATCH_CELLS:
             return whole
-        used = [own.any(0) | (not free) for own, free in zip(passed, alone, strict=True)]
+        used = [
+            np.asarray(own.any(0) | (not free)) for own, free in zip(passed, alone, strict=True)
+        ]
         if not all(own.any() for own in used):
             return whole
         rows = passing(used)
         values = np.ascontiguousarray(take_rows(source.values, rows), np.float64)
         batch = Batch(
-            source._replace(values=values, labels=Labels(values.shape)),
-            RowWeights(self.mode, weights.values.compress(used[self.mode], 1)),
-            [own.compress(chosen, 1) for own, chosen in zip(passed, used, strict=True)], self.block_shape,
-            cut_rows(self.near.factors, rows), mode_penalties(self.penalties, self.tuning.take(rows)),
-            self.penalties.refit, self.effort,
-        )  # fmt: skip
+            source=source._replace(values=values, labels=Labels(values.shape)),
+            weights=RowWeights(self.mode, weights.values.compress(used[self.mode], 1)),
+            passed=[own.compress(chosen, 1) for own, chosen in zip(passed, used, strict=True)],
+            typical_shape=self.block_shape,
+            near=cut_rows(self.near.factors, rows),
+            penalties=mode_penalties(self.penalties, self.tuning.take(rows)),
+            refit=self.penalties.refit,
+            effort=self.effort,
+        )
         if (found := self.model.fit_batch(batch)) is None:
             return whole
         for stack, part, chosen in zip(
@@ -139,7 +146,7 @@ class Refits(NamedTuple):
         weights = RowWeights(self.mode, np.maximum(drawn / drawn.mean(1, keepdims=True), NO_WEIGHT))
         passed = self._passed(weights)
         fitted = self._in_batch(weights, passed)
-        for index in np.flatnonzero(~fitted.done):
+        for index in np.flatnonzero(~fitted.done).tolist():
             source = self.source.resampled(RowWeights(self.mode, weights.values[index]))
             self._fit_one(source, [own[index] for own in passed], fitted, index)
         return fitted

@@ -54,7 +54,12 @@ class ConstrainedGrid(Grid):
         return min((found[k] for k in inside), key=lambda solution: solution.sse)
 
     def polished(
-        self, data: Observed, solutions: list[Solution], wanted: set[int], effort: Effort
+        self,
+        data: Observed,
+        solutions: list[Solution],
+        wanted: set[int],
+        effort: Effort,
+        runner: Runner,
     ) -> list[Solution]:
         if self._is_plain():
             return solutions

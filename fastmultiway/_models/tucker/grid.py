@@ -19,6 +19,7 @@ from ..._data.checks import MAX_MODELS
 from ..._data.labels import Labels
 from ..._data.observed import Observed
 from ..._runtime.tasks import Runner
+from ..._runtime.threads import team
 from ..._selection.ranks import Grid
 from .model import Tucker, scaled_rows
 from .search import COMPRESS_CELLS, best_fit, compress, explore, fit_once, fitter_for, lift
@@ -183,13 +184,19 @@ class TuckerGrid(Grid):
         return [scaled_rows(s, given.mode, given.values**-0.5) for s in grid.values()]
 
     def polished(
-        self, data: Observed, solutions: list[Solution], wanted: set[int], effort: Effort
+        self,
+        data: Observed,
+        solutions: list[Solution],
+        wanted: set[int],
+        effort: Effort,
+        runner: Runner,
     ) -> list[Solution]:
         if not self._stays_rough(data):
             return solutions
         grid = dict(zip(self._ranks, solutions, strict=True))
-        for ranks in (self._ranks[index] for index in sorted(wanted)):
-            grid[ranks] = fit_once(data, ranks, effort, grid[ranks])
+        with team(runner.workers, True) as parallel:
+            for ranks in (self._ranks[index] for index in sorted(wanted)):
+                grid[ranks] = fit_once(data, ranks, effort, grid[ranks], parallel)
         _enforce_nesting(data, grid, None)
         return list(grid.values())
 

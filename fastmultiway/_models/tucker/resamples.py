@@ -24,9 +24,16 @@ def fit_batch(batch: Batch, ranks: Ranks) -> Fitted:
     modes["length"], modes["offset"] = shape, whole.modes["offset"]
     terms, thresholds = read_terms(batch.penalties, shape, NOTHING, False)
     study = Study(
-        source.values.ravel(), modes, np.array(source.center, np.int64), np.array(source.scale, np.int64),
-        np.concatenate([f.ravel() for f in batch.near if f is not None]), thresholds, NO_WEIGHT, UNDRAWN, effort.seed,
-    )  # fmt: skip
+        cells=source.values.ravel(),
+        modes=modes,
+        center=np.array(source.center, np.int64),
+        scale=np.array(source.scale, np.int64),
+        near=np.concatenate([factor.ravel() for factor in batch.near if factor is not None]),
+        thresholds=thresholds,
+        no_weight=NO_WEIGHT,
+        undrawn=UNDRAWN,
+        seed=effort.seed,
+    )
     progress = np.zeros(1, PROGRESS)[0]
     progress["tolerance"] = effort.tol
     room = Room(

@@ -8,10 +8,12 @@ import numpy as np
 
 from ..._algebra.ranks import Ranks, count_parameters, degrees_of_freedom
 from ..._algebra.subspaces import Attempt, SubspaceFitter
-from ..._algebra.tensors import project_on, row_squares
+from ..._algebra.tensors import contracted, project_on, row_squares
 from ..._algebra.workspace import Factors, Solution
+from ..._data.arrays import sum_of_squares
 from ..._data.checks import Array
 from ..._data.observed import Observed
+from ..._kernels.linalg import pseudo_inverse
 from ..._kernels.rows import solve_rows
 from ..._model.scores import GapRule
 from .kernels.curvature import NO_INNER, Weights, weigh_fibres
@@ -46,7 +48,7 @@ def _describe_weights(data: Observed, ranks: Ranks, only_gaps: bool) -> Weights:
     weights, live = cast(Array, data.weights), _live_sizes(data)
     seen, priors = weights if only_gaps else np.sign(weights), []
     for mode in range(weights.ndim):
-        counts = np.einsum(seen, range(weights.ndim), [mode])
+        counts = row_squares(seen, mode)
         full = math.prod(n for m, n in enumerate(live) if m != mode and weights.shape[m] > 1)
         priors.append(row_prior(live[mode]) * (1.0 - counts / full))
     sizes = [rank or size for rank, size in zip(ranks, live, strict=True)]
@@ -65,7 +67,8 @@ class WeightedFitter(SubspaceFitter):
 
     def __init__(self, data: Observed, ranks: Ranks, parallel: bool = False) -> None:
         weights = cast(Array, data.weights)
-        only_gaps = np.array_equal(weights, weights > 0.0)
+        n_seen = data.n_observed // (data.cells.size // weights.size)
+        only_gaps = bool(sum_of_squares(weights) == n_seen and weights.max() <= 1.0)
         weighted = data if only_gaps else data._replace(values=data.values * weights)
         super().__init__(weighted, ranks, parallel)
         self.data, self.weights = data, _describe_weights(data, ranks, only_gaps)
@@ -119,6 +122,7 @@ class WeightedFitter(SubspaceFitter):
                 prior = row_prior(_live_sizes(self.data)[mode], variance)
                 sizes, unshrink = row_squares(solution.core, mode), np.eye(factor.shape[1])
                 count = np.count_nonzero(sizes > _EMPTY * sizes.max())
-                unshrink[:count, :count] = np.linalg.lstsq(shrunk[:, :count], factor[:, :count])[0]
+                inverse = pseudo_inverse(np.ascontiguousarray(shrunk[:, :count]))
+                unshrink[:count, :count] = contracted(inverse, factor[:, :count], 1)
                 rules[mode] = GapRule(prior, unshrink)
         return tuple(rules)

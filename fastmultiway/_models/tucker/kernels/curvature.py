@@ -25,7 +25,7 @@ from ...._compiler.arrays import (
 )
 from ...._compiler.decorators import kernel, routine
 from ...._kernels.linalg import add_scaled
-from ...._kernels.matmul import cross, matmul
+from ...._kernels.matmul import matmul
 from ...._kernels.products import Tensor, view_from
 from ...._kernels.projection import (
     ALL_MODES,
@@ -161,7 +161,7 @@ def curvature_along(core: ConstVector, x: Tensor, work: Workspace, weights: Weig
 
 @routine
 def _pair_products(profiles: ConstMatrix, depth: int, rank: int) -> Matrix:
-    """What each cell of a fibre's Gram matrix adds to a row's: (S(S+1)/2 · V, R(R+1)/2).
+    """What each cell of a fibre's Gram matrix adds to a row's: (R(R+1)/2, S(S+1)/2 · V).
 
     ``profiles`` is H as (C·S·R, V): C cells of the constant modes, and V of the open ones.
     """
@@ -176,7 +176,7 @@ def _pair_products(profiles: ConstMatrix, depth: int, rank: int) -> Matrix:
                     for s in range(r + 1):
                         right = profiles[line + q * rank + s]
                         _add_products(pairs[packed(r, s), at : at + count], left, right)
-    return transpose(pairs)
+    return pairs
 
 
 @routine
@@ -189,8 +189,8 @@ def row_grams(core: Vector, x: Tensor, work: Workspace, weights: Weights, mode: 
     profiles = matrix_at(cells, 0, cells.size // (before * after), before * after)
     pairs = _pair_products(profiles, depth, work.modes[mode].rank)
     if after == 1:
-        return cross(matrix_at(given, 0, len(pairs), size), pairs)
-    grams = zeros(size, pairs.shape[1])
+        return transpose(matmul(pairs, matrix_at(given, 0, pairs.shape[1], size)))
+    grams, pairs = zeros(size, len(pairs)), transpose(pairs)
     for b in range(len(pairs) // after):
         slab = matrix_at(given, b * size * after, size, after)
         add_scaled(flat(grams), 1.0, flat(matmul(slab, pairs[b * after : (b + 1) * after])))

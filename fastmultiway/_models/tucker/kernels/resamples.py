@@ -114,7 +114,7 @@ def _block(
 def _fit_dense(
     study: Study, cells: Vector, roots: Vector, work: Workspace, room: Room, goal: Goal
 ) -> bool:
-    """Weights on whole rows are an ordinary fit to the ``cells`` times their roots, as these are."""
+    """Weights on whole rows are an ordinary fit to these ``cells``, which are times the roots."""
     modes, progress, weighted = work.modes, room.progress, room.state.weighted
     x, own = Tensor(address(cells), 8, 0, 0), factor_of(work.factors, modes, weighted)
     scale_slices(flat(own), (1, len(own), own.shape[1]), roots)
@@ -189,7 +189,7 @@ def _fit_one(
     found: Vector,
     before: Vector,
 ) -> int:
-    """One resample, whose weights and scales are in ``terms``, for every row. Returns its status."""
+    """Fit one resample, and return its status. ``terms`` has every row's weight and scale."""
     modes, weighted = room.modes, room.state.weighted
     cells, n_loadings, n_partial = _block(study, terms.weights, weighted, passed, modes), 0, 0
     for m in range(modes.size):
