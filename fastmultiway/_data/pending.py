@@ -16,6 +16,9 @@ from .checks import Array, within_limit
 
 PENDING_CELLS = 1 << 20  # Fewer stay in the cache, where a copy costs less than folding does.
 _SLAB_CELLS = 1 << 16
+# Each slab costs the interpreter some work, which threads cannot share. So slabs grow with the
+# tensor, up to a size that still fits the last cache.
+_MANY_SLABS, _LARGEST_SLAB = 64, 1 << 20
 _SLAB_ROWS = 16  # Where a mode has many, so that a slab across the storage order uses whole lines.
 _SHORT_RUN = 64  # NumPy is slow to broadcast a number over fewer cells.
 NO_COPY = (
@@ -143,7 +146,8 @@ def part_of(values: Array, where: Where) -> Array:
 
 def slabs(shape: Sequence[int], mode: int, thickness: int = 1) -> Iterator[Where]:
     """Cut a tensor along a mode, into parts that are small beside it, or so many times thicker."""
-    size = shape[mode]
-    step = max(1, thickness * _SLAB_CELLS * size // math.prod(shape), min(_SLAB_ROWS, size // 128))
+    size, cells = shape[mode], math.prod(shape)
+    wanted = max(thickness * _SLAB_CELLS, min(cells // _MANY_SLABS, _LARGEST_SLAB))
+    step = max(1, wanted * size // cells, min(_SLAB_ROWS, size // 128))
     for start in range(0, size, step):
         yield (*[slice(None)] * mode, slice(start, start + step))

@@ -10,7 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from .._compiler.arrays import ConstMatrix, Matrix, Vector, flat, new_matrix, zeros
+from .._compiler.arrays import (
+    ConstMatrix,
+    ConstVector,
+    Matrix,
+    Vector,
+    fill,
+    flat,
+    new_matrix,
+)
 from .._compiler.decorators import inline, kernel, routine
 from .._compiler.lanes import LANES, add_lanes, choose, load, padded, splat, store
 from .linalg import add_scaled, cutoff
@@ -138,19 +146,28 @@ def descend_once(
     return moved, n_moved
 
 
-@kernel
-def as_problems(rows: ConstMatrix) -> Matrix:
-    """The transpose, padded for `descend`."""
-    problems = zeros(rows.shape[1], padded(rows.shape[0]))
-    for i in range(rows.shape[0]):
+@inline
+def scale_of(scales: ConstVector, row: int) -> float:
+    """What multiplies a row's thresholds. An empty vector gives 1."""
+    return scales[row] if scales.size else 1.0
+
+
+@routine
+def as_problems(rows: ConstMatrix, scales: ConstVector) -> Matrix:
+    """The transpose, padded for `descend`. Over their scales, all rows share one threshold."""
+    problems = new_matrix(rows.shape[1], padded(len(rows)))
+    for i in range(len(rows)):
+        inverse = 1.0 / scale_of(scales, i)
         for j in range(rows.shape[1]):
-            problems[j, i] = rows[i, j]
+            problems[j, i] = rows[i, j] * inverse
+    for j in range(rows.shape[1]):
+        fill(problems[j, len(rows) :], 0.0)
     return problems
 
 
 @routine
-def store_solutions(coefficients: ConstMatrix, rows: Matrix) -> None:
+def store_solutions(coefficients: ConstMatrix, scales: ConstVector, rows: Matrix) -> None:
     """Undo `as_problems`."""
-    for i in range(rows.shape[0]):
+    for i in range(len(rows)):
         for j in range(rows.shape[1]):
-            rows[i, j] = coefficients[j, i]
+            rows[i, j] = coefficients[j, i] * scale_of(scales, i)

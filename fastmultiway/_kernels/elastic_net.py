@@ -145,12 +145,13 @@ def _solve_together(
             own = max(own, rhs[i, j] * rhs[i, j] / (gram[j, j] + l2))
         reach = min(reach, own) if own > 0.0 else reach
     tolerance = 10.0 * _TOLERANCE * math.sqrt(reach)
-    problems, b, thresholds = as_problems(rhs), as_problems(out), new_vector(len(gram))
+    thresholds, no_scales = new_vector(len(gram)), new_vector(0)
+    problems, b = as_problems(rhs, no_scales), as_problems(out, no_scales)
     fill(thresholds, threshold)
     solved = descend(
         gram, problems, b, thresholds, l2, 0.0, 0, tolerance, _MAX_PASSES_TOGETHER, False
     )
-    store_solutions(b, out)
+    store_solutions(b, no_scales, out)
     return solved and 1.0 / _SQUARABLE < tolerance < _SQUARABLE
 
 

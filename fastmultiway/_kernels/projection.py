@@ -41,6 +41,7 @@ MODE = np.dtype(
 )
 Modes = Annotated[Any, types.Array(from_dtype(MODE), 1, "C")]
 ALL_MODES = NO_ANCHOR = -1
+_COPIED_ROWS = 128  # Of an unfolding, which stay in the cache while they are filled.
 
 
 class Workspace(NamedTuple):
@@ -92,10 +93,11 @@ def copy_rows(source: int, view: tuple[int, int, int]) -> Matrix:
     """The float64 tensor at an address, with one row for each index of the middle axis."""
     before, size, after = view
     cells, rows = pointer(source, np.float64), new_matrix(size, before * after)
-    for b in range(before):
-        for i in range(size):
-            for a in range(after):
-                rows[i, b * after + a] = cells[(b * size + i) * after + a]
+    for first in range(0, size, _COPIED_ROWS):
+        for b in range(before):
+            for i in range(first, min(size, first + _COPIED_ROWS)):
+                for a in range(after):
+                    rows[i, b * after + a] = cells[(b * size + i) * after + a]
     return rows
 
 

@@ -20,10 +20,10 @@ from .._compiler.arrays import (
     flat,
     new_vector,
 )
-from .._compiler.decorators import inline, kernel, routine
-from .coordinate_descent import HOLD_ZEROS, as_problems, firm_threshold, store_solutions
+from .._compiler.decorators import kernel, routine
+from .coordinate_descent import HOLD_ZEROS, as_problems, firm_threshold, scale_of, store_solutions
 from .descent_blocks import Descent, descend_rows
-from .linalg import cutoff, dot, scale, squares
+from .linalg import cutoff, dot, squares
 
 # The values of 1/γ at which a concave fit converges in turn. Going straight to the last finds
 # poorer optima.
@@ -43,21 +43,6 @@ RULE = np.dtype(
     ]
 )
 Rule = Annotated[Any, from_dtype(RULE)]
-
-
-@inline
-def scale_of(scales: ConstVector, row: int) -> float:
-    """What multiplies a row's thresholds. An empty vector gives 1."""
-    return scales[row] if scales.size else 1.0
-
-
-@routine
-def in_own_units(rows: ConstMatrix, scales: ConstVector) -> Matrix:
-    """Rows over their scales, which lets them all share one threshold."""
-    result = copy(rows)
-    for i in range(scales.size):
-        scale(result[i], 1.0 / scales[i])
-    return result
 
 
 @routine
@@ -94,7 +79,7 @@ def select_loadings(
     if rule.whole_rows:
         shrink_rows(rhs, scales, rule, thresholds, out)
         return
-    problems, found = as_problems(in_own_units(rhs, scales)), as_problems(in_own_units(out, scales))
+    problems, found = as_problems(rhs, scales), as_problems(out, scales)
     tolerance = _TOLERANCE * math.sqrt(squares(problems))
     own, positive = copy(gram), rule.nonnegative != 0
     if rule.concavity > 0.0:
@@ -110,9 +95,8 @@ def select_loadings(
         _MAX_PASSES, positive,
     )  # fmt: skip
     descend_rows(job, rule.parallel_descent)
-    store_solutions(found, out)
+    store_solutions(found, scales, out)
     for i in range(len(out)):
-        scale(out[i], scale_of(scales, i))
         if rule.keeps_rows and dot(out[i], out[i]) == 0.0:
             best, pull = 0, 0.0
             for r in range(out.shape[1]):

@@ -18,12 +18,12 @@ from .thresholds import RowNoise
 _SAME = 1e-11  # Marks that differ by less than this share are those of one row.
 
 
-def marks_of(values: Array, mode: int) -> Array:
+def marks_of(values: Array, mode: int, parallel: bool = False) -> Array:
     """One number for each row of a mode, which tells it from any other row."""
     probes = [
         np.random.default_rng(m).uniform(1.0, 2.0, (n, 1)) for m, n in enumerate(values.shape)
     ]
-    marks = project_on(values, without(probes, mode)).ravel()
+    marks = project_on(values, without(probes, mode), parallel).ravel()
     return marks_of(np.nan_to_num(values), mode) if np.isnan(marks).any() else marks
 
 

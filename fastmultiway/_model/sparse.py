@@ -210,7 +210,9 @@ def _first_block(problem: SparseProblem, parallel: bool = False) -> Block | None
     return fit_block(smaller, found.source, rows, penalised, effort, near, parallel)
 
 
-def tune(block: Block, penalties: Penalties, screens: Screens, noise_sd: float) -> Tuning:
+def tune(
+    block: Block, penalties: Penalties, screens: Screens, noise_sd: float, parallel: bool = False
+) -> Tuning:
     """Set each automatic threshold from its row's residual in the block."""
     count = len(block.rows)
     rules: list[RowNoise | None] = [None] * count
@@ -221,7 +223,7 @@ def tune(block: Block, penalties: Penalties, screens: Screens, noise_sd: float) 
             continue
         roles = Roles(tested.tester.standardizer.sample_mode, mode)
         rule, scales[mode] = row_noise(
-            block.model, block.data, block.dense, block.shares, roles, noise_sd
+            block.model, block.data, block.dense, block.shares, roles, noise_sd, parallel
         )
         size, rank = block.data.labels.shape[mode], block.model.ranks[mode]
         rules[mode] = rule
@@ -232,7 +234,10 @@ def tune(block: Block, penalties: Penalties, screens: Screens, noise_sd: float) 
 def tuned_block(problem: SparseProblem, parallel: bool = False) -> tuple[Block, Tuning] | None:
     """The block of the full data and its thresholds, or None if nothing is more than noise."""
     block = _first_block(problem, parallel)
-    return block and (block, tune(block, problem.penalties, problem.screens, problem.noise_sd))
+    return block and (
+        block,
+        tune(block, problem.penalties, problem.screens, problem.noise_sd, parallel),
+    )
 
 
 def mode_penalties(penalties: Penalties, tuning: Tuning) -> list[ModePenalty | None]:

@@ -60,18 +60,20 @@ def _with_means_of(problem: SparseProblem, block: Block | None) -> Observed:
     return data._replace(preprocessing=steps).with_values(cells)
 
 
-def _scoring(problem: SparseProblem, outcome: Outcome, sparse: SparseSolution) -> Scoring:
+def _scoring(
+    problem: SparseProblem, outcome: Outcome, sparse: SparseSolution, parallel: bool
+) -> Scoring:
     block, nothing = outcome.block, (None,) * len(problem.screens)
     verdicts = tuple(screen and screen.verdict for screen in problem.screens)
     if block is None or outcome.tuning is None:
         selector = Selector(verdicts, nothing, np.empty(0), nothing, nothing, nothing)
         return Scoring(nothing, noise=problem.found.noise, selector=selector)
-    weights = block.data.weights
+    weights, values = block.data.weights, problem.source.values
     selector = Selector(
         verdicts, tuple(block.rows), block.dense.core, tuple(block.dense.factors),
         outcome.tuning.rules, sparse.scorers or nothing,
         1.0 if weights is None else float(weights.max()),
-        tuple(marks_of(problem.source.values, m) if v else None for m, v in enumerate(verdicts)),
+        tuple(marks_of(values, m, parallel) if v else None for m, v in enumerate(verdicts)),
     )  # fmt: skip
     source, dense = problem.source, problem.found._replace(data=block.data, solution=block.dense)
     means = tuple(m for m in source.center if m not in source.scale and block.rows[m] is None)
@@ -113,7 +115,7 @@ def conclude(
     else:
         solution = empty._replace(converged=solution.converged)
     outcome = Outcome(None, block, tuning, sparse.cycling)
-    fields = common_fields(data, solution, _scoring(problem, outcome, sparse)) | {
+    fields = common_fields(data, solution, _scoring(problem, outcome, sparse, parallel)) | {
         "noise_sd": problem.noise_sd,
         "l1": _resolved_l1(problem, tuning, sparse),
         "l2": penalties.l2,

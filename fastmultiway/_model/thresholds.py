@@ -10,10 +10,11 @@ from .._algebra.tensors import project_on, row_squares
 from .._algebra.workspace import Factors, Residuals, Solution
 from .._data.checks import Array
 from .._data.observed import Observed
-from .._data.pending import part_of, slabs
+from .._data.pending import Where, part_of, slabs
 from .._data.preprocessing import other_modes, reciprocal
 from .._data.storage import Record
 from .._kernels.noise import moderate, pool_variances
+from .._runtime.tasks import share
 from .noise import Roles
 from .protocol import Model
 from .significance import FALSE_ALARM
@@ -65,18 +66,28 @@ def _shares(weights: Array, mode: int) -> Array:
     return np.asarray(weights.mean(other_modes(mode, weights.ndim)))
 
 
-def _squares(residuals: Residuals, weights: Array, bases: Factors, roles: Roles) -> Array:
+def _squares(
+    residuals: Residuals, weights: Array, bases: Factors, roles: Roles, parallel: bool
+) -> Array:
     """Each row's sum of squares in these bases, a slab at a time."""
-    shape, mode = residuals.shape, roles.variables
-    along, squares = max(roles, key=shape.__getitem__), np.zeros(shape[mode])
-    for where in slabs(shape, along):
+    along = max(roles, key=residuals.shape.__getitem__)
+
+    def in_slab(where: Where) -> Array:
         own = residuals[where] if weights.size == 1 else residuals[where] * part_of(weights, where)
-        squares[where[-1] if along == mode else ...] += row_squares(project_on(own, bases), mode)
-    return squares
+        return row_squares(project_on(own, bases), roles.variables)
+
+    parts = share(in_slab, list(slabs(residuals.shape, along)), parallel)
+    return np.concatenate(parts) if along == roles.variables else np.sum(parts, 0)
 
 
 def row_noise(
-    model: Model, data: Observed, dense: Solution, weights: Array, roles: Roles, noise_sd: float
+    model: Model,
+    data: Observed,
+    dense: Solution,
+    weights: Array,
+    roles: Roles,
+    noise_sd: float,
+    parallel: bool,
 ) -> tuple[RowNoise, Array]:
     """The rule for the variables of ``roles``, and their scales.
 
@@ -91,11 +102,11 @@ def row_noise(
             shape[m] = basis.shape[1]
     shape[roles.samples] -= roles.samples in data.preprocessing.center
     freedom = max((math.prod(shape) - model.n_parameters(shape)) / shape[mode], 1.0)
-    squares = _squares(Residuals(data.cells, dense), weights, bases, roles)
+    squares = _squares(Residuals(data.cells, dense), weights, bases, roles, parallel)
     variances = squares * reciprocal((shares := _shares(weights, mode)) * freedom)
-    center, share = pool_variances(variances, freedom)
+    center, real = pool_variances(variances, freedom)
     floor = _ROUNDING * math.sqrt(data.total / data.n_observed)
     known = freedom >= _FEWEST_FREEDOM
     typical = math.exp(center / 2.0) * variances.any() if known else noise_sd
-    rule = RowNoise(mode, tuple(bases), freedom, center, share, floor, max(float(typical), floor))
+    rule = RowNoise(mode, tuple(bases), freedom, center, real, floor, max(float(typical), floor))
     return rule, rule.from_squares(squares, shares)

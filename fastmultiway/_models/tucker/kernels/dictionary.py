@@ -21,12 +21,12 @@ from ...._compiler.arrays import (
 )
 from ...._compiler.decorators import inline, kernel, routine
 from ...._compiler.lanes import LANES, add_lanes, load, padded, splat, store
-from ...._kernels.coordinate_descent import HOLD_ZEROS, as_problems, store_solutions
+from ...._kernels.coordinate_descent import HOLD_ZEROS, as_problems, scale_of, store_solutions
 from ...._kernels.descent_blocks import Descent, descend_rows
 from ...._kernels.linalg import normalize, squares
 from ...._kernels.matmul import matmul_into
 from ...._kernels.momentum import momentum, next_streak
-from ...._kernels.selection import Rule, in_own_units, scale_of
+from ...._kernels.selection import Rule
 
 _UNDRAWN = 1e-12  # A row with less weight than this is not in the resample.
 _PASSES = 40
@@ -46,26 +46,33 @@ class _Rows(NamedTuple):
 
 @routine
 def _rows_in_use(
-    y: ConstMatrix, weights: ConstVector, scales: ConstVector, a: ConstMatrix, every: bool
+    y: ConstMatrix,
+    a: ConstMatrix,
+    size: int,
+    weights: ConstVector,
+    scales: ConstVector,
+    every: bool,
 ) -> _Rows:
-    """Y and A are in each row's own units, so its weight takes up the square of its scale."""
-    members, count = new_integers(len(y)), 0
-    for i in range(len(y)):
+    """Y and A have a column for each of ``size`` rows, in its own units.
+
+    So a row's weight takes up the square of its scale.
+    """
+    members, count = new_integers(size), 0
+    for i in range(size):
         used = False
-        for r in range(a.shape[1]):
-            used |= a[i, r] != 0.0
+        for r in range(len(a)):
+            used |= a[r, i] != 0.0
         members[count] = i
         count += 1 if every or (used and (weights.size == 0 or weights[i] > _UNDRAWN)) else 0
-    width, rank = y.shape[1], a.shape[1]
-    y_columns, a_columns = zeros(width, padded(count)), zeros(rank, padded(count))
-    weighted_y, own = zeros(count, padded(width)), zeros(1, padded(count))
+    y_columns, a_columns = zeros(len(y), padded(count)), zeros(len(a), padded(count))
+    weighted_y, own = zeros(count, padded(len(y))), zeros(1, padded(count))
     for k in range(count):
         i = members[k]
         own[0, k] = scale_of(weights, i) * scale_of(scales, i) ** 2
-        for j in range(width):
-            y_columns[j, k], weighted_y[k, j] = y[i, j], own[0, k] * y[i, j]
-        for r in range(rank):
-            a_columns[r, k] = a[i, r]
+        for j in range(len(y)):
+            y_columns[j, k], weighted_y[k, j] = y[j, i], own[0, k] * y[j, i]
+        for r in range(len(a)):
+            a_columns[r, k] = a[r, i]
     return _Rows(y_columns, a_columns, weighted_y, own, members[:count])
 
 
@@ -178,15 +185,13 @@ def _alternate(
 
 @routine
 def _solve_rows(
-    y_columns: Matrix, a: Matrix, h: Matrix, thresholds: Vector, rule: Rule, tolerance: float
+    y_columns: Matrix, found: Matrix, h: Matrix, thresholds: Vector, rule: Rule, tolerance: float
 ) -> None:
     """Every row's penalised regression on H, from where it stands."""
-    gram, found = new_matrix(len(h), len(h)), as_problems(a)
+    gram, rhs = new_matrix(len(h), len(h)), new_matrix(len(h), found.shape[1])
     _row_products(h, h, gram)
-    rhs = new_matrix(len(h), found.shape[1])
     matmul_into(h, y_columns, rhs)
     _descend(gram, rhs, found, thresholds, rule, tolerance)
-    store_solutions(found, a)
 
 
 @kernel
@@ -206,21 +211,19 @@ def dictionary_step(
     Y is (I, Q), A is (I, R) and H is (R, Q). The rows' ``weights`` and ``scales`` may be empty.
     """
     rank, width = h.shape
-    y, own = in_own_units(y, scales), in_own_units(a, scales)
-    atoms, y_columns, reach = zeros(rank, padded(width)), as_problems(y), math.sqrt(squares(y))
+    y_columns, own = as_problems(y, scales), as_problems(a, scales)
+    atoms, reach = zeros(rank, padded(width)), math.sqrt(squares(y_columns))
     for r in range(rank):
         normalize(h[r])
         assign(atoms[r], h[r])
     if tolerance > _EARLY and rule.count != HOLD_ZEROS:
         _solve_rows(y_columns, own, atoms, thresholds, rule, tolerance * reach)
-    rows = _rows_in_use(y, weights, scales, own, rule.count > 0)
+    rows = _rows_in_use(y_columns, own, len(a), weights, scales, rule.count > 0)
     move = _alternate(rows, atoms, thresholds, rule, tolerance, reach, max_steps)
     for k in range(rows.members.size):
         for r in range(rank):
-            own[rows.members[k], r] = rows.a_columns[r, k]
+            own[r, rows.members[k]] = rows.a_columns[r, k]
     _solve_rows(y_columns, own, atoms, thresholds, rule, _DESCENT_SHARE * move * reach)
-    for i in range(len(a)):
-        for r in range(rank):
-            a[i, r] = own[i, r] * scale_of(scales, i)
+    store_solutions(own, scales, a)
     for r in range(rank):
         assign(h[r], atoms[r, :width])
