@@ -13,6 +13,7 @@ from numba.core import cgutils
 
 from .decorators import intrinsic
 from .lanes import INT32, VECTOR, emit_splat
+from .pipeline import hint_loop
 from .target import LANES
 
 # The most rows for a tile 1, 2 or 3 vectors wide, so that its sums stay in registers.
@@ -63,14 +64,6 @@ class _Emitter:
     def prefetch(self, place: Any) -> None:
         self.call("llvm.prefetch.p0", ir.VoidType(), place, INT32(0), INT32(2), INT32(1))
 
-    def keep_rolled(self, latch: Any) -> None:
-        """Stop LLVM from unrolling a loop: that costs seconds to compile and gains nothing."""
-        module = self.builder.module
-        hint = module.add_metadata([ir.MetaDataString(module, "llvm.loop.unroll.disable")])
-        loop = ir.values.MDValue(module, [hint], name=str(len(module.metadata)))
-        loop.operands = (loop, hint)
-        latch.terminator.set_metadata("llvm.loop", loop)
-
 
 def _emit_tiles(emit: _Emitter, job: Any, rows: int, vectors: int, mask: Any) -> None:
     builder = emit.builder
@@ -104,7 +97,7 @@ def _emit_tiles(emit: _Emitter, job: Any, rows: int, vectors: int, mask: Any) ->
                     total = emit.call(f"llvm.fmuladd.v{LANES}f64", VECTOR, *terms)
                     builder.store(total, sums[i, j])
             latch = builder.block
-        emit.keep_rolled(latch)
+        hint_loop(latch, "unroll.disable")  # That costs seconds to compile, and gains nothing.
         results = [(builder.load(sums[cell]), out[cell]) for cell in cells]
         if mask is None:
             for result in results:
