@@ -3,18 +3,22 @@
 import pickle
 import signal
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastmultiway as fm
+from fastmultiway._algebra import long_mode
 from fastmultiway._algebra.subspaces import SubspaceFitter
 from fastmultiway._algebra.tensors import contracted
 from fastmultiway._data import checks, observed, pending
 from fastmultiway._data.labels import Labels
 from fastmultiway._data.observed import NO_WEIGHT, RowWeights, Source
+from fastmultiway._data.patched import patch
 from fastmultiway._model import row_test
+from fastmultiway._model.standard_rows import Standardizer
 
 STEPS = [
     ((0,), (1,)), ((1,), ()), ((), (2,)), ((2,), (0, 1)), ((0, 2), (1,)), ((1,), (1,)),
@@ -68,6 +72,48 @@ def test_pending_cells_are_the_preprocessed_cells(both, center, scale, weighted,
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_patch_is_read_with_the_cells(layout):
+    x, rng = LAYOUTS[layout](study((6, 7, 4))), np.random.default_rng(0)
+    cells = pending.times_rows(pending.Pending(x, {}), 1, rng.uniform(1.0, 2.0, 7))
+    changes = rng.standard_normal(x.shape) * (rng.random(x.shape) < 0.2)
+    expected = pending.plain(cells) + changes
+    patched = patch(cells, np.array(np.nonzero(changes)), changes[changes != 0.0])
+    patched = pickle.loads(pickle.dumps(patched))
+    assert_allclose(pending.plain(patched), expected)
+    for mode, size in enumerate(x.shape):
+        assert_allclose(patched.take(np.array([1, 3]), mode), expected.take([1, 3], mode))
+        rows, matrix = np.moveaxis(expected, mode, 0).reshape(size, -1), rng.random((size, 2))
+        assert_allclose(contracted(patched, matrix, mode), contracted(expected, matrix, mode))
+        directions = rng.random((rows.shape[1], 2))
+        images = long_mode._multiply(patched, mode, directions, False)[1]
+        assert_allclose(images, rows.T @ rows @ directions)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("wild", [40.0, 1e13])
+@pytest.mark.parametrize(("center", "mode"), [((0,), 1), ((0,), 2), ((), 1)])
+def test_rows_are_standardised_alike_in_place(both, center, mode, wild, layout):
+    x, scales = study((40, 15, 5), noise=1.0), np.linspace(0.6, 2.5, 40)
+    x[3, 4, 1], x[7, 0, 2] = wild, -40.0
+    source = Source(LAYOUTS[layout](x), Labels(x.shape), center, (1,))
+    standardizer = Standardizer(0, mode, bool(center), scales, x.shape[mode], 0.0)
+    copied, found = both(lambda: standardizer.apply(source.checked().cells))
+    assert isinstance(found.cells, pending.Pending) or wild > 40.0
+    assert_allclose(found.variances, copied.variances, rtol=1e-6)
+    assert_allclose(found.roles.arranged(pending.plain(found.cells)), copied.cells, atol=1e-5)
+
+
+@pytest.mark.parametrize(("center", "scale"), STEPS)
+def test_gaps_are_preprocessed_alike_in_slabs(both, center, scale):
+    x = study((6, 9, 4))
+    x[np.random.default_rng(0).random(x.shape) < 0.1] = np.nan
+    whole, sliced = both(Source(x, Labels(x.shape), center, scale).checked)
+    assert_allclose(sliced.values, whole.values, atol=1e-12)
+    assert_allclose(sliced.preprocessing.offset, whole.preprocessing.offset, atol=1e-12)
+    assert_allclose(sliced.preprocessing.unit, whole.preprocessing.unit, rtol=1e-12)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize(
     ("model", "ranks"), [(fm.tucker, 2), (fm.tucker, (2, None, None)), (fm.cp, 2)]
 )
@@ -87,6 +133,7 @@ def test_sparse_fits_agree(both, monkeypatch, model, l1, layout):
     copied, found = both(lambda: model(x, 2, l1={1: l1}, center=0, scale=1, n_starts=1))
     assert_array_equal(found.factors[1] != 0.0, copied.factors[1] != 0.0)
     assert_allclose(found.sse, copied.sse, rtol=1e-7)
+    assert_allclose(found.transform(x, 1), found.factors[1], atol=1e-4)
     if l1 == "auto":
         assert_allclose(found.p_values(1), copied.p_values(1), atol=1e-6)
 
@@ -188,6 +235,16 @@ def extra_memory(function, x):
 def test_centring_and_scaling_make_no_copy(model):
     x = study((150, 1500, 8))
     assert extra_memory(lambda: model(x, 2, center=0, scale=1, workers=1), x) < 0.15
+
+
+@pytest.mark.parametrize("layout", ["C", "F"])
+@pytest.mark.parametrize("l1", ["auto", {1: 6.0}])
+@pytest.mark.needs_jit
+def test_a_sparse_fit_makes_no_copy(l1, layout):
+    sim = fm.simulate_tucker((200, 5000, 12), 3, active=(1.0, 0.05, 1.0), noise_sd=1.0, rng=0)
+    x = LAYOUTS[layout](sim.x + 5.0)
+    fit = partial(fm.sparse_tucker, x, 3, l1=l1, center=0, scale=1, workers=1)
+    assert extra_memory(fit, x) < 0.15
 
 
 @pytest.mark.needs_jit
