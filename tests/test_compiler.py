@@ -9,7 +9,7 @@ from numba import njit, prange
 from numba.core.errors import TypingError
 
 from fastmultiway._compiler.arrays import ConstMatrix, ConstVector, Matrix, Vector, as_int, flat
-from fastmultiway._compiler.decorators import kernel, parallel_kernel, routine
+from fastmultiway._compiler.decorators import call_python, kernel, parallel_kernel, routine
 from fastmultiway._compiler.lanes import LANES, add_lanes, load, splat, store
 from fastmultiway._kernels import linalg
 from fastmultiway._runtime.threads import start_layer
@@ -198,6 +198,30 @@ def test_named_tuples_cross_into_parallel_loops():
     start_layer()
     _copy_in_parallel(rows, 2.0)
     close(rows.out, 2.0 * rows.given)
+
+
+@routine
+def _call_thrice(identity: int, count: Vector) -> None:
+    for _ in range(3):
+        call_python(identity)
+        count[0] += 1.0
+
+
+@kernel
+def _call_through_a_routine(identity: int, count: Vector) -> None:
+    _call_thrice(identity, count)
+
+
+def test_a_python_call_can_stop_a_kernel():
+    count = np.zeros(1)
+
+    def stop_after_two():
+        if count[0] == 2.0:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        _call_through_a_routine(id(stop_after_two), count)
+    assert count[0] == 2.0
 
 
 def test_annotations_that_name_no_one_type_are_refused():

@@ -19,6 +19,8 @@ from fastmultiway._data.observed import NO_WEIGHT, RowWeights, Source
 from fastmultiway._data.patched import patch
 from fastmultiway._model import row_test
 from fastmultiway._model.standard_rows import Standardizer
+from fastmultiway._models.tucker import sparse_fitter
+from fastmultiway._runtime import tasks
 
 STEPS = [
     ((0,), (1,)), ((1,), ()), ((), (2,)), ((2,), (0, 1)), ((0, 2), (1,)), ((1,), (1,)),
@@ -262,3 +264,13 @@ def test_ctrl_c_in_a_kernel_that_returns_arrays_stays_an_interrupt():
                     fitter.principal_axes()
     finally:
         signal.signal(signal.SIGVTALRM, previous)
+
+
+def test_a_sparse_fit_can_be_stopped_between_sweeps(monkeypatch):
+    def stop():
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(tasks, "SLICE_WORK", 1.0)
+    monkeypatch.setattr(sparse_fitter, "checkpoint", stop)
+    with pytest.raises(KeyboardInterrupt):
+        fm.sparse_tucker(study(), 2, l1=1.0, n_starts=1)

@@ -113,10 +113,12 @@ class Search:
         room = min(max(len(self.known) // _KEPT_SHARE, _FEWEST_KEPT * width), _MOST_KEPT * width)
         if count + width <= room:
             return None
-        picks = np.concatenate([self.change @ self.loadings, np.eye(count)[:, -width:]], 1)
+        picks = np.concatenate(
+            [contracted(self.change, self.loadings, 1), np.eye(count)[:, -width:]], 1
+        )
         for _ in range(2):  # They are nearly dependent, so once loses digits.
             kept = contracted(self.known, picks, 1)
-            picks = picks @ whiten(contracted(kept, kept, 0))[0]
+            picks = contracted(picks, whiten(contracted(kept, kept, 0))[0], 1)
         self.known, self.images = (contracted(a, picks, 1) for a in (self.known, self.images))
         self.start = [*self.start[:-1], np.eye(3 * width, self.ranks[-1])]
         return picks
@@ -218,7 +220,7 @@ def fit_along(
     if converged:
         search.small.run(effort.tol, _INNER_SWEEPS, counted=False)
     (*factors, own), core, energy = search.small.principal_axes()
-    loadings = _combined(scores, search.change @ cast(Array, own))
+    loadings = _combined(scores, contracted(search.change, cast(Array, own), 1))
     del scores  # They are the largest arrays.
     loadings = orthonormalize(loadings)
     loadings *= (signs := column_signs(loadings))

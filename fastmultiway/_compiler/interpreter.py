@@ -46,6 +46,9 @@ class _Table(np.ndarray[Any, Any]):
         found = super().__getitem__(index)
         return _Record(found) if isinstance(found, np.void) else found
 
+    def __setitem__(self, index: Any, value: Any) -> None:
+        super().__setitem__(index, value._row if isinstance(value, _Record) else value)
+
 
 def _convert(value: Any, kind: Any, leaf: Callable[[Any, Any], Any]) -> Any:
     if not isinstance(kind, types.BaseTuple):
