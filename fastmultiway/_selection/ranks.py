@@ -113,6 +113,7 @@ class Fits(NamedTuple):
     grid: Grid
     data: Observed
     solutions: list[Solution]
+    parameters: Array  # How many each model has.
     clear: Ranks | None = None  # What stands clear of a floor in the spectra, if they were read.
 
     @property
@@ -120,10 +121,9 @@ class Fits(NamedTuple):
         data, models = self.data, self.grid.models
         floor = _FLOORS[data.weights is not None] * data.total
         sse, shape = np.maximum([s.sse for s in self.solutions], floor), data.labels.shape
-        parameters = np.array([model.n_parameters(shape) for model in models], float)
         ranks = np.array([model.ranks for model in models])
         shape = models[0].largest_ranks(shape)
-        return FitTable(ranks, sse, shape, data.n_observed, parameters, data.total)
+        return FitTable(ranks, sse, shape, data.n_observed, self.parameters, data.total)
 
     def residuals(self, index: int) -> Array:
         return (self.data.values - self.solutions[index].cells()) * np.sqrt(self.data.all_weights)
@@ -138,7 +138,8 @@ def _fit_grid(grid: Grid, data: Observed, effort: Effort, runner: Runner) -> Fit
     if data.n_missing:
         possible = tuple(model for model in grid.models if model.freedom(data) > -1e-6)
         grid = dataclasses.replace(grid, models=possible)
-    fits, done = Fits(grid, data, grid.fit(data, effort, runner)), set[int]()
+    parameters = np.array([model.n_parameters(data.labels.shape) for model in grid.models], float)
+    fits, done = Fits(grid, data, grid.fit(data, effort, runner), parameters), set[int]()
     enough = effort._replace(tol=max(effort.tol, _TO_COMPARE))
     while wanted := _contenders(fits.table) - done:
         fits = fits._replace(solutions=grid.polished(data, fits.solutions, wanted, enough, runner))

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._algebra.ranks import Ranks, count_parameters, degrees_of_freedom
 from ..._algebra.subspaces import Attempt, SubspaceFitter
-from ..._algebra.tensors import contracted, project_on, row_squares
+from ..._algebra.tensors import contracted, project_on, row_squares, without
 from ..._algebra.workspace import Factors, Solution
 from ..._data.arrays import sum_of_squares
 from ..._data.checks import Array
@@ -47,8 +47,9 @@ def _fibres(shape: tuple[int, ...], ranks: Ranks) -> tuple[int, Array]:
 def _describe_weights(data: Observed, ranks: Ranks, only_gaps: bool) -> Weights:
     weights, live = cast(Array, data.weights), _live_sizes(data)
     seen, priors = weights if only_gaps else np.sign(weights), []
+    ones = [np.ones((size, 1)) for size in weights.shape]
     for mode in range(weights.ndim):
-        counts = row_squares(seen, mode)
+        counts = project_on(seen, without(ones, mode)).ravel()
         full = math.prod(n for m, n in enumerate(live) if m != mode and weights.shape[m] > 1)
         priors.append(row_prior(live[mode]) * (1.0 - counts / full))
     sizes = [rank or size for rank, size in zip(ranks, live, strict=True)]
