@@ -15,9 +15,9 @@ from .._compiler.arrays import (
     ConstVector,
     Matrix,
     Vector,
-    fill,
     flat,
     new_matrix,
+    zeros,
 )
 from .._compiler.decorators import inline, kernel, routine
 from .._compiler.lanes import LANES, add_lanes, choose, load, padded, splat, store
@@ -155,13 +155,13 @@ def scale_of(scales: ConstVector, row: int) -> float:
 @routine
 def as_problems(rows: ConstMatrix, scales: ConstVector) -> Matrix:
     """The transpose, padded for `descend`. Over their scales, all rows share one threshold."""
-    problems = new_matrix(rows.shape[1], padded(len(rows)))
+    problems = zeros(rows.shape[1], padded(len(rows)))
     for i in range(len(rows)):
-        inverse = 1.0 / scale_of(scales, i)
         for j in range(rows.shape[1]):
-            problems[j, i] = rows[i, j] * inverse
+            problems[j, i] = rows[i, j]
     for j in range(rows.shape[1]):
-        fill(problems[j, len(rows) :], 0.0)
+        for i in range(scales.size):
+            problems[j, i] /= scales[i]
     return problems
 
 
