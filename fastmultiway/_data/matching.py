@@ -313,9 +313,7 @@ def matched_cells(a: Any, b: Any, names: tuple[str, str]) -> tuple[Array, Array]
     first, labels = read_labelled(a, names[0], measured=False)
     second, other = read_labelled(b, names[1], measured=False)
     if labels.names and other.names and first.ndim == second.ndim:
-        like, other = (
-            _without_default_numbers(labels, other),
-            _without_default_numbers(other, labels),
-        )
+        like = _without_default_numbers(labels, other)
+        other = _without_default_numbers(other, labels)
         second = conform(second, other, like, names[1])[0]
     return first, second

@@ -106,10 +106,8 @@ def _step(
     for i in range(size):
         assign(scores[i], basis[i])
         scores[i, rank] = weighting.centred[index, i]
-    core, terms = (
-        transpose(matrix_at(cross(basis, cells), 0, rank * width, count)),
-        new_matrix(count, width * rank),
-    )
+    core = transpose(matrix_at(cross(basis, cells), 0, rank * width, count))
+    terms = new_matrix(count, width * rank)
     for s in range(count):
         for q in range(width):
             assign(terms[s, q * rank :], turned[q * count + s])

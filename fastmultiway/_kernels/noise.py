@@ -48,11 +48,9 @@ def clipped_squares(cells: ConstMatrix, inverses: Scales, clip: float) -> tuple[
     Returns a line of sums and one of counts, for the outer mode and for the inner one.
     """
     length, limit = cells.shape[1], clip * clip
-    inner, by_outer, by_cell = (
-        _along_line(inverses, length),
-        zeros(2, inverses.outer.size),
-        zeros(2, length),
-    )
+    inner = _along_line(inverses, length)
+    by_outer = zeros(2, inverses.outer.size)
+    by_cell = zeros(2, length)
     sums, counts = by_cell[0], by_cell[1]
     for i in range(len(cells)):
         line, outer = cells[i], inverses.outer[i % inverses.outer.size]

@@ -127,10 +127,8 @@ def _contract_thin(job: Product, index: int, stage: int) -> None:
     stride, row = 8 * job.after, 8 * job.rank
     left = (job.source + index * job.size * stride, 8, stride)
     gemm((job.after, job.rank, job.size), left, (job.matrix, row), (stage, row), False, 0)
-    turned, out = (
-        pointer(stage, np.float64),
-        pointer(job.out + index * job.rank * stride, np.float64),
-    )
+    turned = pointer(stage, np.float64)
+    out = pointer(job.out + index * job.rank * stride, np.float64)
     for r in range(job.rank):
         for a in range(job.after):
             out[r * job.after + a] = turned[a * job.rank + r]

@@ -165,10 +165,8 @@ def distance(work: Workspace, others: Vector) -> float:
     """The squared sines of the angles between two sets of bases, summed over the modes."""
     total = 0.0
     for mode in range(work.modes.size):
-        ours, theirs = (
-            factor_of(work.factors, work.modes, mode),
-            factor_of(others, work.modes, mode),
-        )
+        ours = factor_of(work.factors, work.modes, mode)
+        theirs = factor_of(others, work.modes, mode)
         total += ours.shape[1] - squares(cross(ours, theirs))
     return total
 

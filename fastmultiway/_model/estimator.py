@@ -79,10 +79,8 @@ def noise_scales(residuals: Array | Residuals, data: Observed) -> NoiseScales:
 
 def _without_gross_cells(source: Source, data: Observed) -> Array:
     """`ordinary_cells` of the data, centred by their medians."""
-    cells, roles = (
-        np.array(source.values, np.float64),
-        Roles.usual(data.preprocessing, data.values.ndim),
-    )
+    cells = np.array(source.values, np.float64)
+    roles = Roles.usual(data.preprocessing, data.values.ndim)
     if source.weights is not None:
         cells[np.broadcast_to(source.weights == 0.0, cells.shape)] = np.nan
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # Unobserved fibres.
@@ -98,10 +96,8 @@ def _robust(
     model: Model, source: Source, data: Observed, effort: Effort, start: Start, parallel: bool
 ) -> Estimate:
     """Reweight by Tukey's bisquare until the weights settle. See "Robust fits" in the methods."""
-    weights, rough = (
-        _without_gross_cells(source, data),
-        effort._replace(tol=max(effort.tol, _FIRST_MEANS)),
-    )
+    weights = _without_gross_cells(source, data)
+    rough = effort._replace(tol=max(effort.tol, _FIRST_MEANS))
     for count in range(_MAX_REWEIGHTINGS):
         # Wild samples can hold components of the first fit, so the second searches afresh.
         own = rough._replace(n_starts=effort.n_starts if count == 1 else 1)

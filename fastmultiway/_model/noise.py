@@ -39,10 +39,12 @@ class Roles(NamedTuple):
         others = (m for m in (*steps.scale, *penalised, *range(count)) if m != steps.samples)
         return cls(steps.samples, next(others))
 
+    def order(self, n_modes: int) -> list[int]:
+        """The modes, with the samples first and the variables last."""
+        return [self.samples, *[m for m in range(n_modes) if m not in self], self.variables]
+
     def arranged(self, cells: Array) -> Array:
-        """A view with the samples first and the variables last."""
-        rest = [mode for mode in range(cells.ndim) if mode not in self]
-        return cells.transpose(self.samples, *rest, self.variables)
+        return cells.transpose(self.order(cells.ndim))
 
     def slabs(self, shape: Sequence[int]) -> list[Where]:
         """Runs of variables, to be worked through one by one or side by side."""
@@ -142,10 +144,8 @@ class NoiseScales(Record):
         cls, residuals: Array | Residuals, roles: Roles, floor: float = 0.0, parallel: bool = False
     ) -> "NoiseScales":
         """From residuals with NaN in the gaps. No row's scale is below ``floor``."""
-        squares, samples = (
-            Squares(residuals, roles, parallel),
-            np.ones(residuals.shape[roles.samples]),
-        )
+        squares = Squares(residuals, roles, parallel)
+        samples = np.ones(residuals.shape[roles.samples])
         rows = squares.row_variances(samples)
         for _ in range(_ROUNDS):
             sums = squares.sums(samples, rows)[0]

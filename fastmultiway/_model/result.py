@@ -267,11 +267,9 @@ class MultiwayFit(Result):
         """
         mode = self.labels.mode(mode)
         cells, residuals = self._residuals(x)
-        total, sse, leverage = (
-            row_squares(cells, mode),
-            row_squares(residuals, mode),
-            self._leverage(mode),
-        )
+        total = row_squares(cells, mode)
+        sse = row_squares(residuals, mode)
+        leverage = self._leverage(mode)
         squares = sse / np.maximum(
             np.count_nonzero(cells == cells, other_modes(mode, cells.ndim)), 1
         )

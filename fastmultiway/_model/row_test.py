@@ -10,25 +10,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._algebra.long_mode import fit_along, long_mode
-from .._algebra.ranks import Ranks, make_feasible
-from .._algebra.subspaces import Effort, SubspaceFitter
+from .._algebra.ranks import Ranks
 from .._algebra.tensors import contracted
-from .._algebra.workspace import Factors
 from .._data.checks import Array
-from .._data.labels import Labels
-from .._data.observed import Observed, RowWeights, take_rows
-from .._data.pending import Cells, is_large, times_rows
+from .._data.observed import RowWeights
+from .._data.pending import Cells
 from .._data.storage import Record
 from .._kernels.contrasts import Contrasts, Weighting, find_contrasts
 from .._kernels.row_test import f_ratios, pool_noise
 from .._runtime.tasks import share
+from .guide import Guide, fit_guide
+from .noise import Roles
 from .row_slices import RowSlices
 from .standard_rows import Standardizer, StandardRows
 
-_SWEEPS, _ENOUGH = 30, 10.0  # The guide's fit stops at this many sweeps, or noise variances gained.
 _POOLED_ROWS = 256  # Enough to fix the shape of the noise to 1%.
-_FEW_MEMBERS = 0.0625  # Up to this share of large data, members are copied out to be fitted.
 _P_VALUES = 4096  # A thread's unit of work.
 _NO_MEMBERS = np.empty(0, np.int64)
 
@@ -43,10 +39,8 @@ class Ratios(NamedTuple):
     def p_values(self, parallel: bool = False) -> Array:
         from scipy.special import fdtrc
 
-        starts, tail = (
-            range(0, self.values.shape[1], _P_VALUES),
-            partial(fdtrc, self.above, self.below),
-        )
+        starts = range(0, self.values.shape[1], _P_VALUES)
+        tail = partial(fdtrc, self.above, self.below)
         parts = [self.values[:, start : start + _P_VALUES] for start in starts]
         return np.concatenate(share(tail, parts, parallel), 1)
 
@@ -93,34 +87,6 @@ class RowTest(Record):
         return _ratios(found, rows.variances, self.directions[None], pooling, 1.0).p_values()[0]
 
 
-class Guide(NamedTuple):
-    """A Tucker model of some rows, the members. The scores of a test are one step on from it."""
-
-    members: Array
-    scores: Array
-    bases: tuple[Array, ...]  # Of the modes that are neither tested nor samples.
-    core: Array  # With the samples first and the members last.
-
-    def under(self, position: int, weights: Array) -> "Guide":
-        """With one of the bases orthonormal under these weights, and times them."""
-        roots, bases = np.sqrt(weights)[:, None], list(self.bases)
-        basis, triangle = np.linalg.qr(bases[position] * roots)
-        bases[position] = basis * roots
-        return self._replace(
-            bases=tuple(bases), core=contracted(self.core, triangle.T, position + 1)
-        )
-
-
-def _rough_fit(data: Observed, ranks: Ranks, tol: float, parallel: bool) -> tuple[Factors, Array]:
-    """The factors and the core."""
-    if data.total and (mode := long_mode(data, ranks)) is not None:
-        return fit_along(data, mode, ranks, Effort(1, tol, _SWEEPS, 0), None, parallel)[0][:2]
-    fitter = SubspaceFitter(data, ranks, parallel)
-    fitter.sketch(0)
-    fitter.run(tol, _SWEEPS)
-    return fitter.principal_axes()[:2]
-
-
 class _Resamples(NamedTuple):
     """Sets of weights, as the test sees them. Each array has a line for each set."""
 
@@ -130,7 +96,7 @@ class _Resamples(NamedTuple):
     inflation: Array  # Of the statistic's variance.
 
 
-class Tester(NamedTuple):
+class RowTester(NamedTuple):
     """One mode's standardised rows, ready to be tested against any of their number."""
 
     standardizer: Standardizer
@@ -139,45 +105,25 @@ class Tester(NamedTuple):
     gains: Array  # What each row counts for in the scores, if it is one of their members.
     has_signal: bool = False  # Whether another mode has shown that some row is more than noise.
 
-    def on(self, cells: Cells) -> "Tester":
+    def on(self, cells: Cells) -> "RowTester":
         """The same test of other cells, with NaN in their gaps."""
         return self._replace(rows=self.standardizer.apply(cells))
 
     @property
     def _rest(self) -> list[int]:
         own = self.standardizer
-        return [m for m in range(len(self.ranks)) if m not in (own.sample_mode, own.mode)]
+        return Roles(own.sample_mode, own.mode).order(len(self.ranks))[1:-1]
 
     def _most_scores(self, n_samples: Any) -> Any:
         """The scores leave at least half of the samples to the residual."""
         return np.maximum(np.int64(n_samples - self.standardizer.centred) // 2, 1)
 
-    def _member_cells(self, members: Array) -> Observed:
-        """Many members of large data are not copied. The other rows are then there, times zero."""
-        cells, mode, gains = self.rows.cells, self.rows.roles.variables, self.gains[members]
-        total = float(self.rows.squares[members] @ np.square(gains))
-        if is_large(cells) and len(members) > _FEW_MEMBERS * len(self.gains):
-            gains = np.bincount(members, gains, len(self.gains))
-        else:
-            cells = take_rows(cells, [*[None] * mode, members])
-        return Observed(times_rows(cells, mode, gains), total, Labels(cells.shape))
-
     def guide(self, members: Array, parallel: bool = False) -> Guide:
         """Fit these rising rows."""
-        own, roles, data = self.standardizer, self.rows.roles, self._member_cells(members)
+        own = self.standardizer
         first = min(self.ranks[own.sample_mode], int(self._most_scores(len(own.scales))))
-        last, rest = min(self.ranks[own.mode], len(members)), [self.ranks[m] for m in self._rest]
-        order = [
-            roles.samples,
-            *(m for m in range(len(self.ranks)) if m not in roles),
-            roles.variables,
-        ]
-        arranged = make_feasible([first, *rest, last])
-        ranks = tuple([arranged[order.index(m)] for m in range(len(order))])
-        tol = _ENOUGH * data.cells.shape[roles.variables] / (data.cells.size * len(members))
-        factors, core = _rough_fit(data, ranks, tol, parallel)
-        scores, *bases = (np.array(factors[m]) for m in order[:-1])
-        return Guide(members, scores, tuple(bases), np.ascontiguousarray(core.transpose(order)))
+        ranks = first, *(self.ranks[mode] for mode in (*self._rest, own.mode))
+        return fit_guide(self.rows, members, self.gains[members], ranks, parallel)
 
     def _resamples(self, guide: Guide, weights: RowWeights) -> _Resamples:
         own, (mode, values) = self.standardizer, weights
@@ -225,38 +171,34 @@ class Tester(NamedTuple):
         ``weights`` have a line for each resample, and the test is that of the first. Given rising
         rows that were ``held_out`` of the members, only those are tested.
         """
-        own, rows = self.standardizer, np.arange(len(self.gains))
-        weights = weights or RowWeights(own.mode, np.ones((1, len(rows))))
-        if weights.mode in self._rest and len(weights.values) > 1:  # Each has bases of its own.
-            lines = (weights._replace(values=line[None]) for line in weights.values)
-            tests, ratios = zip(
-                *(self.run(guide, w, parallel, held_out) for w in lines), strict=True
-            )
-            return tests[0], Ratios(*map(np.concatenate, zip(*ratios, strict=True)))
-        if weights.mode in self._rest:
-            guide = guide.under(self._rest.index(weights.mode), weights.values[0])
-        resamples, slices = (
-            self._resamples(guide, weights),
-            RowSlices(self.rows, guide.bases, parallel),
-        )
+        weights = weights or RowWeights(self.standardizer.mode, np.ones((1, len(self.gains))))
+        if weights.mode not in self._rest:
+            return self._run(guide, weights, parallel, held_out)
+        position, runs = self._rest.index(weights.mode), []
+        for line in weights.values:  # Each resample has bases of its own.
+            own = weights._replace(values=line[None])
+            runs.append(self._run(guide.under(position, line), own, parallel, held_out))
+        tests, ratios = zip(*runs, strict=True)
+        return tests[0], Ratios(*map(np.concatenate, zip(*ratios, strict=True)))
+
+    def _run(
+        self, guide: Guide, weights: RowWeights, parallel: bool, held_out: Array | None
+    ) -> tuple[RowTest, Ratios]:
+        own, resamples = self.standardizer, self._resamples(guide, weights)
+        slices, (roots, _, ranks) = RowSlices(self.rows, guide.bases, parallel), resamples.weighting
         contrasts, loadings, widths = self._contrasts(
             slices, guide, resamples, held_out is not None
         )
-        members, (roots, _, ranks) = (
-            guide.members if held_out is None else _NO_MEMBERS,
-            resamples.weighting,
-        )
+        rows = np.arange(len(self.gains))
+        members = guide.members if held_out is None else _NO_MEMBERS
         if held_out is not None and len(held_out) >= _POOLED_ROWS:  # They can pool their own noise.
             rows, held_out = held_out, None
-        found, variances = (
-            slices.statistics(rows, roots, contrasts, members, loadings),
-            self.rows.variances[rows],
-        )
+        found = slices.statistics(rows, roots, contrasts, members, loadings)
         freedom = np.maximum(resamples.n_samples - ranks - own.centred, 1.0) * widths
-        pooling = pool_noise(found[1], variances, freedom)
+        pooling = pool_noise(found[1], variances := self.rows.variances[rows], freedom)
         directions = contrasts.directions.reshape(len(roots), guide.core.shape[-1], -1)
-        scores, mixing = contrasts.scores[0].reshape(len(own.scales), -1), contrasts.mixing[0]
-        mixing = mixing.reshape(math.isqrt(len(mixing)), -1)
-        test = RowTest(own, guide.bases, scores, directions[0], mixing, *pooling[0].tolist())
         every = _ratios(found, variances, directions, pooling, resamples.inflation[:, None])
+        scores = contrasts.scores[0].reshape(len(own.scales), -1)
+        mixing = contrasts.mixing[0].reshape(math.isqrt(contrasts.mixing.shape[1]), -1)
+        test = RowTest(own, guide.bases, scores, directions[0], mixing, *pooling[0].tolist())
         return test, every if held_out is None else every._replace(values=every.values[:, held_out])

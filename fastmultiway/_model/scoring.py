@@ -107,10 +107,8 @@ class Scoring(Record):
         scores, values, block = regression.fit(values, block * metric, centred, noise)
         if selector is None:
             return scores
-        model, shares = (
-            regression.cells(scores),
-            np.minimum(block / metric / selector.full_weight, 1.0),
-        )
+        model = regression.cells(scores)
+        shares = np.minimum(block / metric / selector.full_weight, 1.0)
         values = completed(values, model, shares)
         if (scorer := selector.scorers[mode]) is not None:
             rule = selector.row_noise[mode]

@@ -14,9 +14,10 @@ from .._data.pending import Cells, as_pending, is_large
 from .._data.preprocessing import reciprocal
 from .._data.storage import Record
 from .._runtime.tasks import share
+from .guide import Guide
 from .noise import NoiseScales, Roles
 from .protocol import Model
-from .row_test import Guide, RowTest, Tester
+from .row_test import RowTest, RowTester
 from .significance import FALSE_ALARM, cutoff_for
 from .standard_rows import Standardizer
 from .visits import condensed
@@ -47,17 +48,19 @@ class Verdict(Record):
 class Screen(NamedTuple):
     """One mode's test, with the model of the rows that made its scores."""
 
-    tester: Tester
+    tester: RowTester
     guide: Guide | None  # None if no row passed the first round.
     verdict: Verdict
 
 
-def _cutoff(tester: Tester, p_values: Array, rate: float | None) -> float:
+def _cutoff(tester: RowTester, p_values: Array, rate: float | None) -> float:
     cutoff = cutoff_for(p_values, rate)
     return max(cutoff, float(p_values.min())) if tester.has_signal else cutoff
 
 
-def passes(tester: Tester, guide: Guide, rate: float | None, weights: RowWeights | None) -> Array:
+def passes(
+    tester: RowTester, guide: Guide, rate: float | None, weights: RowWeights | None
+) -> Array:
     """The rows that pass under each line of ``weights``. Bonferroni's cutoff needs no p-values."""
     ratios = tester.run(guide, weights)[1]
     if rate is None and not tester.has_signal:
@@ -81,7 +84,7 @@ def samples_for(data: Observed, mode: int, shape: tuple[int, ...]) -> int:
 
 def prepare(
     model: Model, data: Observed, residuals: Array | Residuals, mode: int, parallel: bool = False
-) -> Tester:
+) -> RowTester:
     """Standardise a mode's rows. ``residuals`` are those of a dense fit to `cells_to_test`."""
     if bases := model.test_bases(data):
         residuals = condensed(residuals[(slice(None),)], bases)
@@ -101,10 +104,12 @@ def prepare(
     )
     ranks = [min(rank, size, most) for rank, size in zip(model.ranks, shape, strict=True)]
     gains = (np.sqrt(rows.variances) * reciprocal(noise.rows)).clip(1.0, _LARGEST_GAIN)
-    return Tester(standardizer, rows, tuple(ranks), gains)
+    return RowTester(standardizer, rows, tuple(ranks), gains)
 
 
-def _held_out(tester: Tester, weights: RowWeights | None, parallel: bool) -> tuple[RowTest, Array]:
+def _held_out(
+    tester: RowTester, weights: RowWeights | None, parallel: bool
+) -> tuple[RowTest, Array]:
     """Test each fifth of the rows against the rest. This has less power, and no bias."""
     count = len(tester.gains)
     folds, p_values = np.random.default_rng(0).permutation(count) % _FOLDS, np.ones(count)
@@ -123,7 +128,7 @@ def _held_out(tester: Tester, weights: RowWeights | None, parallel: bool) -> tup
 
 
 def screen(
-    tester: Tester, rate: float | None, weights: RowWeights | None = None, parallel: bool = False
+    tester: RowTester, rate: float | None, weights: RowWeights | None = None, parallel: bool = False
 ) -> Screen:
     """Find the rows that pass, under any one line of ``weights``.
 
@@ -149,7 +154,7 @@ def screen(
 
 
 def screen_modes(
-    testers: Sequence[Tester | None], rate: float | None, parallel: bool
+    testers: Sequence[RowTester | None], rate: float | None, parallel: bool
 ) -> list[Screen | None]:
     """Screen each mode that has a tester.
 

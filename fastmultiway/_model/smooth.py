@@ -131,11 +131,9 @@ class SmoothModel(Model):
     ) -> tuple[Observed, Solution]:
         """The means of the data hold some of the model, as few samples share a day. Put it back."""
         rough = effort._replace(tol=max(effort.tol, _SEARCH_TOL))
-        solution, fitter, steps = (
-            self.fit(data, rough, start),
-            self.fitter(data),
-            data.preprocessing,
-        )
+        solution = self.fit(data, rough, start)
+        fitter = self.fitter(data)
+        steps = data.preprocessing
         visits, given, moved = fitter.visits, data.row_weights, data
         if visits.modes[0] != steps.samples:  # In this block, other modes leave fewer visits.
             return data, self.fit(data, effort._replace(n_starts=1), solution)

@@ -155,10 +155,8 @@ def pose(
     penalties = read_penalties(
         model, labels, source.center, l1, l2, n_nonzero, penalty, refit, false_discovery
     )
-    effort, start = (
-        read_effort(n_starts, tol, max_iter, rng, init),
-        read_init(init, labels, model.ranks),
-    )
+    effort = read_effort(n_starts, tol, max_iter, rng, init)
+    start = read_init(init, labels, model.ranks)
     robust, source = checks.flag(robust, "robust"), model.source(source)
     with team(workers, values.size >= PARALLEL_CELLS) as parallel, serial_blas():
         data = source.checked(parallel)
@@ -183,10 +181,8 @@ def fit_block(
     data = source.observe_block(rows, parallel)
     if not data.total > 0.0:
         return None
-    model, held = (
-        model.within(data.labels.shape, penalised),
-        [m for m, r in enumerate(rows) if r is not None],
-    )
+    model = model.within(data.labels.shape, penalised)
+    held = [m for m, r in enumerate(rows) if r is not None]
     return Block(rows, model, *least_squares(model, data, effort, near.take(rows), parallel, held))
 
 

@@ -254,10 +254,8 @@ def _held_out_errors(
 ) -> list[float]:
     """One fold's error for every model. Its chain of warm starts never sees the held-out cells."""
     held, errors = hold_out(source, data, fold, effort.seed), []
-    effort, ranks = (
-        effort._replace(tol=max(effort.tol, _CV_TOL)),
-        np.array([m.ranks for m in grid.models]),
-    )
+    effort = effort._replace(tol=max(effort.tol, _CV_TOL))
+    ranks = np.array([m.ranks for m in grid.models])
     training, sse = held.training.checked(), np.full(len(ranks), math.inf)
     solutions: list[Any] = []
     with serial_blas():

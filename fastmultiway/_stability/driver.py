@@ -47,10 +47,8 @@ def resample(
 ) -> Draws:
     """Draw every resample here, so that nothing depends on where or in what chunks they run."""
     parts = [design.weights(count, rng) for design in designs]
-    weights, seeds = (
-        parts[0] if len(parts) == 1 else np.hstack(parts),
-        rng.integers(2**62, size=count),
-    )
+    weights = parts[0] if len(parts) == 1 else np.hstack(parts)
+    seeds = rng.integers(2**62, size=count)
     chunks = runner.chunks(count, cost, most=int(max(1, min(256, 4e9 / cost))))
     tasks = [(weights[c.start : c.stop], seeds[c.start : c.stop]) for c in chunks]
     draws = None

@@ -125,10 +125,8 @@ class MultiwayStability(Stability):
         )
         for weights in (scoring.weights, scoring.row_weights) if cell_weights is None else ():
             source = source if weights is None else source.weighted(weights)
-        stable, effort = (
-            [metrics.stable for metrics in self.modes],
-            read_effort("auto", TOL, MAX_ITER, 0),
-        )
+        stable = [metrics.stable for metrics in self.modes]
+        effort = read_effort("auto", TOL, MAX_ITER, 0)
         refitted = fit_on_rows(
             fit._model(), source, stable if fit._core().size else None, fit.robust, effort
         )

@@ -33,10 +33,8 @@ class Rebuilder(NamedTuple):
                 seen.sum(across, keepdims=True)
             )
             within = other_modes(roles.samples, noise.ndim)
-            sums, counts = (
-                (squares * reciprocal(variables)).sum(within),
-                (seen * (variables > 0.0)).sum(within),
-            )
+            sums = (squares * reciprocal(variables)).sum(within)
+            counts = (seen * (variables > 0.0)).sum(within)
             for rows in design.strata:
                 sums[rows] = sums[rows].sum() / max(counts[rows].sum(), 1)
             noise = np.sqrt(variables * np.expand_dims(sums, within) * reciprocal(precision))

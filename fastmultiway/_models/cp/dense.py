@@ -86,10 +86,8 @@ def cp(
         rank, labels, nonnegative=nonnegative, unimodal=unimodal, smooth=smooth, fixed=fixed
     )
     source = read_source(values, labels, center, scale, cell_weights)
-    effort, start = (
-        read_effort(n_starts, tol, max_iter, rng, init),
-        read_init(init, labels, model.ranks),
-    )
+    effort = read_effort(n_starts, tol, max_iter, rng, init)
+    start = read_init(init, labels, model.ranks)
     fit: CPFit = fit_dense(model, source, effort, start, robust, workers, progress)
     warn_of_trouble(fit)
     return fit

@@ -94,10 +94,8 @@ class CPModel(Model):
             return None if factors is None else []
         given = {mode: factor for mode, factor in enumerate(factors) if factor is not None}
         if isinstance(start, Solution):
-            order, root = (
-                np.argsort(-start.core, kind="stable"),
-                1.0 / (len(given) - len(self.fixed)),
-            )
+            order = np.argsort(-start.core, kind="stable")
+            root = 1.0 / (len(given) - len(self.fixed))
             given = {mode: (factor * start.core**root)[:, order] for mode, factor in given.items()}
             if self.fixed:  # The fixed columns set the order.
                 given = {mode: factor[:, np.argsort(order)] for mode, factor in given.items()}

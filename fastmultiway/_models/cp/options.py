@@ -76,10 +76,8 @@ def read_model(
     rows = max(max(shape) * rank // 2, math.prod(shape) // sorted(shape)[-2])
     checks.within_limit((rows, rank), "The fit's working arrays", "Choose a lower rank.")
     known = {} if fixed is None else _read_fixed(fixed, labels, rank)
-    positive, peaked = (
-        read_modes(nonnegative, labels, "nonnegative"),
-        read_modes(unimodal, labels, "unimodal"),
-    )
+    positive = read_modes(nonnegative, labels, "nonnegative")
+    peaked = read_modes(unimodal, labels, "unimodal")
     constraints = tuple(
         FIXED if mode in known else NONNEGATIVE * (mode in positive) + UNIMODAL * (mode in peaked)
         for mode in range(len(shape))

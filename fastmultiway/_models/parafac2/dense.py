@@ -142,10 +142,8 @@ def parafac2(
     >>> fit.weights.shape, fit.scores[1].shape, fit.loadings().shape
     ((3, 2), (40, 2), (20, 2))
     """
-    rank, constraints = (
-        checks.whole(rank, "rank", 1, MAX_COMPONENTS),
-        _read_nonnegative(nonnegative),
-    )
+    rank = checks.whole(rank, "rank", 1, MAX_COMPONENTS)
+    constraints = _read_nonnegative(nonnegative)
     center, scale = checks.flag(center, "center"), checks.flag(scale, "scale")
     effort = read_effort(n_starts, tol, max_iter, rng)
     given, runner = read_tables(tables).with_shared_columns(), Runner(workers)

@@ -180,10 +180,8 @@ class Search:
         self, n_starts: int | None, tol: float, max_iter: int, runner: Runner
     ) -> tuple[Run, int, int]:
         """The best run on the full tables, how many starts reached it, and how many there were."""
-        limits, most = (
-            (max(tol, _SEARCH_TOL), min(max_iter, _SEARCH_ITER)),
-            n_starts or _MOST_STARTS,
-        )
+        limits = (max(tol, _SEARCH_TOL), min(max_iter, _SEARCH_ITER))
+        most = n_starts or _MOST_STARTS
         best = self._explore(self._principal_start(), self._draw(), limits)
         ends, spent = [best.sse], 0.0
         while len(ends) < most:

@@ -84,10 +84,8 @@ def tucker(
     ((30, 4), True)
     """
     values, labels = read_array(x, any_size=True)
-    model, source = (
-        read_model(ranks, labels, nonnegative=nonnegative, smooth=smooth),
-        read_source(values, labels, center, scale, cell_weights),
-    )
+    model = read_model(ranks, labels, nonnegative=nonnegative, smooth=smooth)
+    source = read_source(values, labels, center, scale, cell_weights)
     effort = read_effort(n_starts, tol, max_iter, rng, init)
     start = read_init(init, labels, model.ranks)
     fit: TuckerFit = fit_dense(model, source, effort, start, robust, workers, progress)

@@ -111,10 +111,8 @@ class NonnegativeTucker(Tucker):
             order = np.argsort(-np.square(rows_along(core, mode)).sum(1), kind="stable")
             factors[mode] = cast(Array, factors[mode]).take(order, 1) + 0.0  # No negative zeros.
             core = core.take(order, mode)
-        solution, samples = (
-            solution._replace(factors=factors, core=core),
-            data.preprocessing.samples,
-        )
+        solution = solution._replace(factors=factors, core=core)
+        samples = data.preprocessing.samples
         return solution if samples in self.modes else with_sample_signs(solution, samples)
 
     def gap_rules(self, data: Observed, solution: Solution) -> tuple[GapRule | None, ...]:

@@ -170,10 +170,8 @@ class NonnegativeFitter:
                 free[_purest_rows(basis)] = np.eye(factor.shape[1])
                 factor[:] = extreme_columns(basis) * free
                 factor *= reciprocal(np.linalg.norm(factor, axis=0))
-        self.problem, self.anchored = (
-            self.problem._replace(support=support),
-            (*self.anchored, *modes),
-        )
+        self.problem = self.problem._replace(support=support)
+        self.anchored = (*self.anchored, *modes)
         note_factors(self.problem)
 
     def _is_wild(self, found: Solution) -> bool:

@@ -40,10 +40,8 @@ def fit_batch(batch: Batch, ranks: Ranks) -> Fitted:
         modes.copy(), terms.rules.copy(), progress, new_state(1.0, weighted, typical, terms)
     )
     found, before = np.zeros((2, count, whole.n_loadings))
-    goal, passed = (
-        Goal(effort.tol, effort.max_iter, batch.refit),
-        np.concatenate(batch.passed, 1, dtype=np.int64),
-    )
+    goal = Goal(effort.tol, effort.max_iter, batch.refit)
+    passed = np.concatenate(batch.passed, 1, dtype=np.int64)
     statuses = fit_resamples(study, terms, room, goal, weights, passed.ravel(), found, before)
     factors, starts = (
         [s and lines[:, s[0] : s[1]].reshape(count, -1, s[2]) for s in whole.slots]

@@ -125,10 +125,8 @@ def row_problems(problem: Problem, equations: Equations, mode: int) -> RowProble
     if problem.weights.shape.size:
         grams = contract_others(equations.weights, mode)
     else:
-        grams, shared = (
-            new_matrix(1, packed(rank, 0)),
-            gram_without(equations.grams, rank, mode, mode),
-        )
+        grams = new_matrix(1, packed(rank, 0))
+        shared = gram_without(equations.grams, rank, mode, mode)
         _pair_up(shared, shared, grams)
     priors, diagonal = new_vector(len(grams)), new_vector(rank)
     fill(priors, problem.ridge)

@@ -66,10 +66,8 @@ def _take(cells: ConstVector, view: tuple[int, int, int], rows: ConstIntegers) -
     taken = new_vector(before * rows.size * after)
     for b in range(before):
         for k in range(rows.size):
-            source, target = (
-                cells[(b * size + rows[k]) * after :],
-                taken[(b * rows.size + k) * after :],
-            )
+            source = cells[(b * size + rows[k]) * after :]
+            target = taken[(b * rows.size + k) * after :]
             for a in range(after):
                 target[a] = source[a]
     return taken
@@ -91,10 +89,8 @@ def _block(
     study: Study, weights: ConstVector, weighted: int, passed: ConstIntegers, modes: Modes
 ) -> Vector:
     """The preprocessed cells of the rows that passed. Writes the block's lengths to ``modes``."""
-    shape, cells = (
-        full_shape(study.modes),
-        flat(copy(matrix_at(study.cells, 0, 1, study.cells.size))),
-    )
+    shape = full_shape(study.modes)
+    cells = flat(copy(matrix_at(study.cells, 0, 1, study.cells.size)))
     if study.center.size or study.scale.size:
         drawn = new_vector(weights.size)
         for i in range(drawn.size):
@@ -127,10 +123,8 @@ def _fit_dense(
     )
     core = finish(x, work)[0]
     for m in range(modes.size):
-        factor, sizes = (
-            factor_of(work.factors, modes, m),
-            slice_squares(core, view_from(core_shape(modes), m)),
-        )
+        factor = factor_of(work.factors, modes, m)
+        sizes = slice_squares(core, view_from(core_shape(modes), m))
         for i in range(len(factor)):
             for r in range(factor.shape[1]):
                 drawn = sizes[r] > study.undrawn * progress.total
@@ -142,11 +136,9 @@ def _fit_dense(
 def _put(study: Study, passed: ConstIntegers, modes: Modes, factors: Vector, out: Vector) -> None:
     """Copy a block's factors to their rows of the whole."""
     for m in range(modes.size):
-        rows, own, whole = (
-            _rows_of(study.modes, passed, m),
-            factor_of(factors, modes, m),
-            factor_of(out, study.modes, m),
-        )
+        rows = _rows_of(study.modes, passed, m)
+        own = factor_of(factors, modes, m)
+        whole = factor_of(out, study.modes, m)
         for k in range(rows.size):
             assign(whole[rows[k]], own[k])
 
@@ -201,10 +193,8 @@ def _fit_one(
     scales, weights = copy(terms.scales), new_vector(0)
     for m in range(modes.size):
         rows, near = _rows_of(study.modes, passed, m), factor_of(study.near, study.modes, m)
-        assign(
-            flat(factor_of(work.factors, modes, m)),
-            _take(flat(near), (1, len(near), near.shape[1]), rows),
-        )
+        taken = _take(flat(near), (1, len(near), near.shape[1]), rows)
+        assign(flat(factor_of(work.factors, modes, m)), taken)
         assign(scales[m], _take(terms.scales[m], (1, len(near), 1), rows))
         weights = _take(terms.weights, (1, len(near), 1), rows) if m == weighted else weights
     roots, rooted = new_vector(weights.size), flat(copy(matrix_at(cells, 0, 1, cells.size)))
@@ -214,24 +204,15 @@ def _fit_one(
     room.progress.total = dot(rooted, rooted)
     if not room.progress.total > 0.0:
         return SKIPPED
-    converged, start, penalised = (
-        _fit_dense(study, rooted, roots, work, room, goal),
-        new_vector(n_loadings),
-        False,
-    )
+    converged = _fit_dense(study, rooted, roots, work, room, goal)
+    start = new_vector(n_loadings)
+    penalised = False
     assign(start, work.factors)
     for m in range(modes.size):
         room.rules[m], penalised = terms.rules[m], penalised or terms.penalised[m] != 0
     if penalised:
-        converged &= _fit_sparse(
-            cells,
-            work,
-            Terms(terms.penalised, room.rules, scales, weights),
-            study,
-            room,
-            goal,
-            start,
-        )
+        own = Terms(terms.penalised, room.rules, scales, weights)
+        converged &= _fit_sparse(cells, work, own, study, room, goal, start)
     _put(study, passed, modes, work.factors, found)
     _put(study, passed, modes, start, before)
     return CONVERGED if converged else UNCONVERGED

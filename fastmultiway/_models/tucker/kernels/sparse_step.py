@@ -39,10 +39,8 @@ def revive(y: Matrix, weights: ConstVector, a: Matrix, h: Matrix) -> None:
                 add_scaled(residual[i], math.sqrt(weights[i]) - 1.0, residual[i])
             if dot(residual[i], residual[i]) > size:
                 largest, size = i, dot(residual[i], residual[i])
-        direction, columns = (
-            matrix_at(residual, largest * y.shape[1], y.shape[1], 1),
-            transpose(residual),
-        )
+        direction = matrix_at(residual, largest * y.shape[1], y.shape[1], 1)
+        columns = transpose(residual)
         for _ in range(_POWER_STEPS):
             direction = power_step(columns, direction)[0]
         assign(h[r], flat(direction))
