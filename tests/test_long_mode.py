@@ -55,10 +55,12 @@ def test_a_pass_multiplies_by_the_preprocessed_unfolding(any_size, center, scale
 
 
 @pytest.mark.parametrize("start", ["auto", "random", "hosvd"])
-def test_a_small_fit_is_stationary(any_size, start):
+@pytest.mark.parametrize("scale", [None, 1])
+def test_a_small_fit_is_stationary(any_size, start, scale):
     x = noisy((7, 30, 4), (2, 2, 2))
+    x /= np.sqrt(np.square(x).mean((0, 2), keepdims=True))
     init = fm.hosvd(x, (2, 2, 2)) if start == "hosvd" else start
-    fit = fm.tucker(x, (2, 2, 2), n_starts=1, init=init)
+    fit = fm.tucker(x, (2, 2, 2), n_starts=1, init=init, scale=scale)
     assert fit.converged and slack(x, fit) < 1e-9
     assert_allclose(fit.sse, np.square(x - fit.reconstruct()).sum(), rtol=1e-9)
 
@@ -89,7 +91,7 @@ def test_fits_match_ordinary_sweeps(monkeypatch, shape, ranks, layout):
 def test_components_of_pure_noise_converge_after_directions_are_forgotten():
     x = noisy((30, 2000, 6), (2, 2, 2))
     fit = fm.tucker(x, (5, 5, 3), n_starts=1)
-    assert fit.converged and fit.n_iter > long_mode._FEWEST_KEPT and slack(x, fit) < 1e-9
+    assert fit.converged and fit.n_iter > long_mode._MOST_KEPT and slack(x, fit) < 1e-9
     assert_allclose(fit.sse, np.square(x - fit.reconstruct()).sum(), rtol=1e-10)
 
 
@@ -103,9 +105,19 @@ def test_nearly_exact_data_keep_their_digits(noise, ranks):
     assert_allclose(fit.sse, np.square(x - fit.reconstruct()).sum(), 1e-6, 1e-24 * fit.total_ss)
 
 
+@pytest.mark.parametrize("n_starts", [1, "auto"])
+@pytest.mark.parametrize("row", [100, 777, 1999])
+@pytest.mark.needs_jit
+def test_a_component_in_one_row_is_found_among_weaker_ones(row, n_starts):
+    x, rng = noisy((30, 2000, 6), (4, 4, 3)), np.random.default_rng(row)
+    own = np.outer(rng.standard_normal(30), rng.standard_normal(6))
+    x[:, row] += own * np.linalg.norm(x) / np.linalg.norm(own)
+    assert np.abs(fm.tucker(x, (2, 2, 2), n_starts=n_starts).factors[1][row, 0]) > 0.9
+
+
 @pytest.mark.parametrize("unit", [1e-100, 1.0, 1e100])
 @pytest.mark.needs_jit
-def test_rows_that_the_sample_misses_are_found(unit):
+def test_structure_in_a_corner_is_found(unit):
     x = np.zeros((30, 2000, 6))
     x[10:, 1900:, 3:] = noisy((20, 100, 3), (2, 2, 2))
     expected = fm.tucker(x[10:, 1900:, 3:], (2, 2, 2)).sse

@@ -37,10 +37,12 @@ Item = TypeVar("Item")
 _FEWEST_CELLS = 1 << 18  # On fewer, a whole sweep costs less than setting up a pass.
 _LONG = 128  # Rows for each direction of a pass. With fewer, the compressed tensor is not small.
 _FEWEST_KEPT, _MOST_KEPT = 3, 12  # Passes whose directions are kept, before most are forgotten.
-_KEPT_SHARE = 16  # Between those, up to one direction is kept for this many cells of a row.
-_SAMPLED = 12  # The start reads one block of rows in this many.
+_KEPT_SHARE, _FEW_CELLS = 1 / 16, 1 << 19  # Between those, X·V may take this share, or these cells.
+_OPENING_SWEEPS = 2  # As many as a clear signal needs.
+_SAMPLED = 8  # The start reads one block of rows in this many.
+_SAMPLE_TOL = 1e-3  # Of the fit to the sample.
 _RANDOM_SHARE = 1e-3  # Of the first directions. It reaches whatever the sample missed.
-_INNER_SWEEPS, _INNER_SHARE = 25, 1e-3  # The small fit runs to this share of a pass's likely gain.
+_INNER_SWEEPS, _INNER_SHARE = 25, 0.01  # The small fit runs to this share of a pass's likely gain.
 _FAST = 0.1  # While each pass calls for less than this share of the last, gains can be foreseen.
 _LEAST_SSE, _WEAKEST = 1e-5, 1e-9  # Of the total. Less loses its digits in XᵀX.
 
@@ -104,14 +106,13 @@ class Search:
         self.forecast = max(self.forecast, gain * rate)
         return (self.forecast, True) if rate < _FAST else (max(gain, self.forecast), False)
 
-    def make_room(self) -> Array | None:
-        """If many directions are known, keep only the fit's own and the latest.
+    def make_room(self, room: float) -> Array | None:
+        """If there is no room for more directions, keep only the fit's own and the latest.
 
         Returns the matrix that picks those, or None if all are kept.
         """
         count, width = self.known.shape[1], self.width
-        room = min(max(len(self.known) // _KEPT_SHARE, _FEWEST_KEPT * width), _MOST_KEPT * width)
-        if count + width <= room:
+        if count + width <= min(max(room, _FEWEST_KEPT * width), _MOST_KEPT * width):
             return None
         picks = np.concatenate(
             [contracted(self.change, self.loadings, 1), np.eye(count)[:, -width:]], 1
@@ -162,14 +163,14 @@ def _from_sample(data: Observed, mode: int, ranks: Ranks, seed: int, parallel: b
     random = scout.directions
     images = _multiply(data.cells, mode, random, parallel, _SAMPLED)[1]
     scout.directions = orthonormalize(images / data.total)
-    scout.absorb(_multiply(data.cells, mode, scout.directions, parallel, _SAMPLED)[1], _INNER_SHARE)
+    scout.absorb(_multiply(data.cells, mode, scout.directions, parallel, _SAMPLED)[1], _SAMPLE_TOL)
     return Search(*problem, scout.wanted + _RANDOM_SHARE * random)
 
 
 def _from_factors(
     data: Observed, mode: int, ranks: Ranks, start: Sequence[Any], seed: int, parallel: bool
 ) -> Search:
-    """A search that starts from what the long mode's loadings multiply, in the best such model."""
+    """A search that starts from the best model with these factors."""
     bases: list[Any] = [
         None
         if factor is None or not rank
@@ -182,10 +183,26 @@ def _from_factors(
     ]
     small = np.moveaxis(contracted(data.cells, bases[mode], mode, parallel), mode, -1)
     small = expand(project_on(small, _others(whole, mode)), _others(whole, mode))
-    guess = np.array(small, order="C").reshape(-1, small.shape[-1]) / math.sqrt(data.total)
-    order = (*_others(ranks, mode), ranks[mode])
-    search = Search(small.shape[:-1], order, data.total, seed, guess)
-    search.start = [*_others(bases, mode), np.eye(search.width, ranks[mode])]
+    return _from_profiles(data, mode, ranks, small, _others(bases, mode), seed)
+
+
+def _opening(data: Observed, ranks: Ranks, effort: Effort, parallel: bool) -> Solution:
+    """The sketch and a few sweeps, which are the whole fit where the signal is clear."""
+    fitter = SubspaceFitter(data, ranks, parallel)
+    fitter.sketch(effort.seed)
+    converged = fitter.run(effort.tol, min(effort.max_iter, _OPENING_SWEEPS))
+    return fitter.solution(converged, fitter.n_sweeps)
+
+
+def _from_profiles(
+    data: Observed, mode: int, ranks: Ranks, profiles: Array, others: Factors, seed: int
+) -> Search:
+    """A search that starts from what the long loadings multiply, and from the other factors."""
+    guess = np.array(profiles, order="C").reshape(-1, profiles.shape[-1]) / math.sqrt(data.total)
+    search = Search(
+        profiles.shape[:-1], (*_others(ranks, mode), ranks[mode]), data.total, seed, guess
+    )
+    search.start = [*others, np.eye(search.width, ranks[mode])]
     return search
 
 
@@ -200,16 +217,34 @@ def _combined(scores: list[Array], weights: Array) -> Array:
 def fit_along(
     data: Observed, mode: int, ranks: Ranks, effort: Effort, start: Factors | None, parallel: bool
 ) -> tuple[Solution, bool]:
-    """Fit from a start, or from a sample of rows. Also says whether the fit has all its digits."""
+    """Fit from a start, or from its own. Also says whether the fit has all its digits."""
     given = [*(start or ()), *[None] * len(ranks)][: len(ranks)]
-    if given[mode] is None:
+    n_sweeps = 0
+    if given[mode] is not None:
+        search = _from_factors(data, mode, ranks, given, effort.seed, parallel)
+    elif data.preprocessing.scale[-1:] == (mode,):  # Otherwise a few rows may outweigh the rest.
         search = _from_sample(data, mode, ranks, effort.seed, parallel)
     else:
-        search = _from_factors(data, mode, ranks, given, effort.seed, parallel)
+        first = _opening(data, ranks, effort, parallel)
+        if first.converged or first.n_iter == effort.max_iter:
+            return first, True
+        others, n_sweeps = _others(first.factors, mode), first.n_iter
+        profiles = expand(np.moveaxis(first.core, mode, -1), others)
+        search = _from_profiles(data, mode, ranks, profiles, others, effort.seed)
+    found, precise = _finish(
+        search, data, mode, effort._replace(max_iter=effort.max_iter - n_sweeps), parallel
+    )
+    return found._replace(n_iter=found.n_iter + n_sweeps), precise
+
+
+def _finish(
+    search: Search, data: Observed, mode: int, effort: Effort, parallel: bool
+) -> tuple[Solution, bool]:
     scores: list[Array] = []  # X times the known directions.
+    room = max(_KEPT_SHARE * data.cells.size, _FEW_CELLS) / data.cells.shape[mode]
     for _ in range(max(effort.max_iter, 1)):
         checkpoint()
-        if (picks := search.make_room()) is not None:
+        if (picks := search.make_room(room)) is not None:
             scores = [_combined(scores, half) for half in np.hsplit(picks, 2)]
         latest, images = _multiply(data.cells, mode, search.directions, parallel)
         scores.append(latest)

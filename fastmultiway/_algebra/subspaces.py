@@ -122,9 +122,13 @@ class SubspaceFitter(Fitter):
         if not converged:
             converged = self.run(effort.tol, effort.max_iter - done)
             done += self.n_sweeps
+        return self.solution(converged, done)
+
+    def solution(self, converged: bool, n_iter: int) -> Solution:
+        """The fit as it stands."""
         factors, core, energy = self.principal_axes()
         sse = residual_ss(self.data, core, factors, self.data.total - energy)
-        return Solution(factors, core, sse, converged, done)
+        return Solution(factors, core, sse, converged, n_iter)
 
     def _run_gently(self, tol: float) -> bool:
         """Sweep with little momentum, for as long as the gains fall fast."""

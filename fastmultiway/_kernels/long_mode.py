@@ -130,7 +130,9 @@ def _multiply_raw(
 ) -> tuple[Matrix, Matrix]:
     """U, and ``cellsᵀ·diag(factors)·U``."""
     (before, size, after), (count, width) = view, directions.shape
-    height = (max(_BLOCK_CELLS // count, _SHORTEST_RUN // after, 1) + 7) // 8 * 8
+    # A sample has thin blocks, so that it misses no run of like rows.
+    rows = max(_BLOCK_CELLS // count, _SHORTEST_RUN // after) if every == 1 else 1
+    height = (max(rows, 1) + 7) // 8 * 8
     n_groups = max(2, min(size // (every * _GROUP_ROWS * width), _MOST_GROUPS) // 2 * 2)
     scores, sums = zeros(size, width), zeros(n_groups, count * width)
     for index in range(count_patched(x.steps)):

@@ -133,7 +133,13 @@ def _search_compressed(
     pairs = zip(first.factors, bases, strict=True)
     scout.start_from([f if f is None or b is None else contracted(f, b, 0) for f, b in pairs], 0)
     known, best = scout.attempt(effort).sse, first
-    rivals = [o for o in explore(scout, effort) if not same_optimum(o.sse, known, scout)]
+    rivals = [
+        found
+        for found in explore(scout, effort)
+        # The first fit may not survive compression, and its start then ends in a better one.
+        if not same_optimum(found.sse, known, scout)
+        or _beats(found.sse, first, scout.resolution, data)
+    ]
     for rival in [o for o in rivals if o.sse < _NEARLY * known][:_RIVALS]:
         start = lift(scout.split(rival.loadings), bases)
         best = fit_once(data, ranks, effort, start, parallel, best)
