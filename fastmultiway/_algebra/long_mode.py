@@ -197,12 +197,13 @@ def _opening(data: Observed, ranks: Ranks, effort: Effort, parallel: bool) -> So
 def _from_profiles(
     data: Observed, mode: int, ranks: Ranks, profiles: Array, others: Factors, seed: int
 ) -> Search:
-    """A search that starts from what the long loadings multiply, and from the other factors."""
+    """A search that starts from what the long loadings multiply, and from any other factors."""
     guess = np.array(profiles, order="C").reshape(-1, profiles.shape[-1]) / math.sqrt(data.total)
     search = Search(
         profiles.shape[:-1], (*_others(ranks, mode), ranks[mode]), data.total, seed, guess
     )
-    search.start = [*others, np.eye(search.width, ranks[mode])]
+    if any(factor is not None for factor in others):
+        search.start = [*others, np.eye(search.width, ranks[mode])]
     return search
 
 
@@ -217,10 +218,15 @@ def _combined(scores: list[Array], weights: Array) -> Array:
 def fit_along(
     data: Observed, mode: int, ranks: Ranks, effort: Effort, start: Factors | None, parallel: bool
 ) -> tuple[Solution, bool]:
-    """Fit from a start, or from its own. Also says whether the fit has all its digits."""
+    """Fit from a start, where () is a random one, or from its own with None.
+
+    Also says whether the fit has all its digits. A random start takes the least memory.
+    """
     given = [*(start or ()), *[None] * len(ranks)][: len(ranks)]
     n_sweeps = 0
-    if given[mode] is not None:
+    if start is not None and given[mode] is None:
+        given[mode] = widened(np.empty((data.cells.shape[mode], 0)), ranks[mode], effort.seed)
+    if start is not None:
         search = _from_factors(data, mode, ranks, given, effort.seed, parallel)
     elif data.preprocessing.scale[-1:] == (mode,):  # Otherwise a few rows may outweigh the rest.
         search = _from_sample(data, mode, ranks, effort.seed, parallel)

@@ -40,7 +40,7 @@ class Guide(NamedTuple):
 def _rough_fit(data: Observed, ranks: Ranks, tol: float, parallel: bool) -> tuple[Factors, Array]:
     """The factors and the core."""
     if data.total and (mode := long_mode(data, ranks)) is not None:
-        return fit_along(data, mode, ranks, Effort(1, tol, _SWEEPS, 0), None, parallel)[0][:2]
+        return fit_along(data, mode, ranks, Effort(1, tol, _SWEEPS, 0), (), parallel)[0][:2]
     fitter = SubspaceFitter(data, ranks, parallel)
     fitter.sketch(0)
     fitter.run(tol, _SWEEPS)

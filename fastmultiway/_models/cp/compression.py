@@ -55,7 +55,7 @@ def compress(
     data, ranks = Observed(values, total, Labels(shape)), tuple(width * (n > width) for n in shape)
     if (longest := long_mode(data, ranks)) is not None:
         effort = Effort(1, _ROUGH, _MOST_ROUNDS, int(random.integers(2**32)))
-        fit, precise = fit_along(data, longest, ranks, effort, None, parallel)
+        fit, precise = fit_along(data, longest, ranks, effort, (), parallel)
         if precise:
             return Compressed(fit.core, list(fit.factors), total)
     long = sorted((m for m, size in enumerate(shape) if size > width), key=lambda m: -shape[m])
