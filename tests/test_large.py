@@ -140,6 +140,17 @@ def test_sparse_fits_agree(both, monkeypatch, model, l1, layout):
         assert_allclose(found.p_values(1), copied.p_values(1), atol=1e-6)
 
 
+@pytest.mark.parametrize("options", [{"l1": {2: 1.0}, "refit": False}, {"n_nonzero": {0: 8, 1: 9}}])
+@pytest.mark.parametrize("model", [fm.sparse_tucker, fm.sparse_cp])
+def test_penalties_stay_on_their_modes_in_fortran_order(both, model, options):
+    x = np.asfortranarray(study())
+    copied, found = both(lambda: model(x, 2, center=0, n_starts=1, **options))
+    assert_allclose(found.l1, copied.l1, rtol=1e-4)
+    for mode in range(3):
+        assert_allclose(found.factors[mode], copied.factors[mode], atol=1e-4)
+        assert_allclose(found.transform(x, mode), copied.transform(x, mode), atol=1e-4)
+
+
 @pytest.mark.parametrize("scheme", ["bootstrap", "residual"])
 @pytest.mark.parametrize("l1", ["auto", 1.0])
 @pytest.mark.parametrize("model", [fm.tucker_stability, fm.cp_stability])

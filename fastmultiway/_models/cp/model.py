@@ -148,7 +148,6 @@ class CPModel(Model):
     ) -> SparseSolution:
         if any(penalty and penalty.whole_rows for penalty in penalties):
             return super().fit_sparse(data, dense, penalties, refit, effort, whole, parallel)
-        data = data if data.cells.flags.c_contiguous else data.canonical()
         posed = Posed(data, self.constraints, parallel)
         if posed.weights is not None:
             raise ValueError(

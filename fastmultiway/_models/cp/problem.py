@@ -68,10 +68,10 @@ class Task:
         for mode, basis in enumerate(bases):
             shape[mode] = shape[mode] if basis is None else len(basis)
         # Fortran order is fitted as its transpose, which needs no copy.
-        self._turn = slice(None, None, 1 if values.flags.c_contiguous else -1)
+        self.turn = slice(None, None, 1 if values.flags.c_contiguous else -1)
         if not values.flags.c_contiguous:
             values, weights = values.T, None if weights is None else weights.T
-        self.shape, shape = tuple(shape), shape[self._turn]
+        self.shape, shape = tuple(shape), shape[self.turn]
         self._starts = [0, *itertools.accumulate(shape)]
         self._alive: list[Array | Pending] = []  # Kernels know the cells only by their address.
         self.size, self.constraints = values.size, tuple(constraints)
@@ -83,10 +83,10 @@ class Task:
             weighting, scales = self._cells(weights, parallel), _row_scales(weights, shape)
         self._weight_size = 0 if weights is None else weights.size
         mean_weight = 1.0 if weights is None else float(weights.mean())
-        given = [basis.ravel() for basis in bases[self._turn] if basis is not None]
+        given = [basis.ravel() for basis in bases[self.turn] if basis is not None]
         self.problem = Problem(
             data, weighting, total, np.array(self._starts), np.array(_sweep_order(values.shape)),
-            np.array(constraints[self._turn]), _NO_SUPPORT,
+            np.array(constraints[self.turn]), _NO_SUPPORT,
             np.concatenate(given) if given else NOTHING, scales, 0.0, mean_weight,
         )  # fmt: skip
 
@@ -113,10 +113,10 @@ class Task:
         self.problem = self.problem._replace(ridge=ridge)
 
     def stack(self, factors: Sequence[Array]) -> Array:
-        return np.ascontiguousarray(np.concatenate(factors[self._turn]))
+        return np.ascontiguousarray(np.concatenate(factors[self.turn]))
 
     def split(self, stacked: Array) -> list[Array]:
-        return [stacked[a:b] for a, b in itertools.pairwise(self._starts)][self._turn]
+        return [stacked[a:b] for a, b in itertools.pairwise(self._starts)][self.turn]
 
     def cost(self, rank: int) -> float:
         """Roughly the multiplications in one iteration, counting those of short loops tenfold."""
@@ -125,7 +125,7 @@ class Task:
 
     def rows(self, factors: Sequence[Array], mode: int) -> RowProblems:
         """The problems of one mode's rows, with the other factors held."""
-        stored = range(len(self.shape))[self._turn][mode]
+        stored = range(len(self.shape))[self.turn][mode]
         return problems_of_mode(self.problem, self.stack(factors), stored)
 
     def _at_full_size(self, factors: Sequence[Array]) -> list[Array]:

@@ -45,10 +45,13 @@ class SparseFitter:
                 rules[mode] = penalty.rule(nonnegative, posed.parallel * len(units[mode]))
                 thresholds[mode] = penalty.threshold
                 scales[mode][: penalty.scales.size, 0] = penalty.scales
+        stored = self.task.turn  # The kernels take the modes in the order of storage.
         self.terms = Terms(
-            np.array([penalty is not None for penalty in penalties], np.int64),
-            rules, thresholds, self.task.stack(list(posed.folded(scales).values())),
-        )  # fmt: skip
+            np.array([penalty is not None for penalty in penalties[stored]], np.int64),
+            rules[stored].copy(),
+            thresholds[stored].copy(),
+            self.task.stack(list(posed.folded(scales).values())),
+        )
         stacked = self.task.stack(units)
         self.state = Selection(
             stacked, stacked.copy(), np.ones((count, rank)), weights * dense.core
@@ -86,12 +89,15 @@ class SparseFitter:
             problem = problem._replace(
                 constraints=problem.constraints | FIXED * self.terms.penalised
             )
-        movable = np.flatnonzero(problem.constraints & FIXED == 0)
+        movable = np.flatnonzero(problem.constraints[self.task.turn] & FIXED == 0)
         if not movable.size:
             return self._weights_alone(factors)
         factors[movable[0]] *= self.state.weights
         self.task.problem = problem
         return self.task.descend(factors, WARM, effort.tol, effort.max_iter)
+
+    def _lengths(self, mode: int) -> Array:
+        return np.asarray(self.state.lengths[self.task.turn][mode])
 
     def _rule(self, mode: int, units: Sequence[Array], holds_zeros: bool) -> RowRule:
         """What a mode's rows solved against these unit factors of the task."""
@@ -101,10 +107,8 @@ class SparseFitter:
         return RowRule(
             bases=tuple(without(self.posed.unfolded(units), mode)),
             atoms=np.ones(rank),
-            thresholds=self.terms.thresholds[mode] * (not holds_zeros),
-            floors=floors_under(loadings * self.state.lengths[mode], False)
-            if counted
-            else np.zeros(1),
+            thresholds=self.terms.thresholds[self.task.turn][mode] * (not holds_zeros),
+            floors=floors_under(loadings * self._lengths(mode), False) if counted else np.zeros(1),
             l2=0.0 if holds_zeros else penalty.l2,
             whole_rows=False,
             holds_zeros=holds_zeros,
@@ -114,10 +118,10 @@ class SparseFitter:
         )
 
     def _scorer(self, mode: int, run: Run, refit: bool, alive: Array) -> Scorer:
-        order = self.task.problem.order.tolist()
+        order = np.arange(len(self.penalties))[self.task.turn][self.task.problem.order].tolist()
         new, old = self.task.split(self.state.factors), self.task.split(self.state.previous)
         seen = [(new if order.index(m) < order.index(mode) else old)[m] for m in range(len(new))]
-        stages, lengths, units = [self._rule(mode, seen, False)], self.state.lengths[mode], new
+        stages, lengths, units = [self._rule(mode, seen, False)], self._lengths(mode), new
         if refit:
             lengths, units = unit_columns(run.factors)
             stages.append(self._rule(mode, units, True))
