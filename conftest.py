@@ -17,6 +17,7 @@ matplotlib.use("agg")
 
 SLOW_LIST = Path(__file__).parent / "tests" / "slow_without_jit.txt"
 TOO_SLOW = "Too slow without the JIT. --list-slow records that."
+RETRY = 0.02  # Seconds between attempts to stop a test that has outlasted the patience.
 
 
 def pytest_addoption(parser):
@@ -50,11 +51,13 @@ def limit_time(item):
     if not (INTERPRETED and patience):
         return (yield)
 
-    def give_up(*_):
-        pytest.skip(TOO_SLOW)
+    def give_up(_, frame):
+        # Raising inside an import or a finaliser of another package would break later tests.
+        if frame.f_globals.get("__name__", "").startswith("fastmultiway."):
+            pytest.skip(TOO_SLOW)
 
     signal.signal(signal.SIGPROF, give_up)
-    signal.setitimer(signal.ITIMER_PROF, patience)
+    signal.setitimer(signal.ITIMER_PROF, patience, RETRY)
     try:
         return (yield)
     finally:
