@@ -70,8 +70,8 @@ class Search:
         self.sse, self.forecast, self.novelty, self.quiet = total, total / len(self.known), 1.0, 0
         self.n_passes = 0
 
-    def absorb(self, images: Array, tol: float, floor: float = 0.0) -> bool:
-        """Fit again. Return whether a further pass would gain less than ``tol·SSE + floor``."""
+    def absorb(self, images: Array, tol: float) -> bool:
+        """Fit again. Return whether a further pass would gain less than ``tol·SSE``."""
         self.known, self.images, self.change, cells = compressed(
             self.known, self.images, self.directions, images
         )
@@ -83,14 +83,14 @@ class Search:
             small.start_from(self.start, self.seed)
         else:
             small.sketch(self.seed)
-        enough = max(tol, (_INNER_SHARE * self.forecast + floor) / self.total)
+        enough = max(tol, _INNER_SHARE * self.forecast / self.total)
         settled = small.run(enough, _INNER_SWEEPS, counted=False)
         self.wanted, self.loadings = wanted_directions(small.x, small.work, self.width, self.seed)
         self.directions, novelty = unknown_part(self.wanted, self.known, self.ranks[-1])
         *others, own = small.split(small.work.factors)
         self.start = [*others, np.concatenate([own, np.zeros((self.width, self.ranks[-1]))])]
         left, foreseen = self._left_to_gain(float(small.progress["sse"]), novelty)
-        self.quiet = self.quiet + 1 if settled and left <= tol * self.sse + floor else 0
+        self.quiet = self.quiet + 1 if settled and left <= tol * self.sse else 0
         self.n_passes += 1
         return self.quiet >= (1 if foreseen else 2)
 

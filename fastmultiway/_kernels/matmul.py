@@ -1,6 +1,6 @@
 """Matrix products on register tiles, for operands that BLAS finds too small or too thin.
 
-On the shapes of a fit they are about 2.3 times as fast as BLAS. With bounds checks on, every
+On the shapes of a fit they are faster than BLAS. With bounds checks on, every
 product but `gemm`, which sees only addresses, checks its shapes.
 """
 

@@ -7,7 +7,7 @@ import numpy as np
 from ..._algebra.long_mode import fit_along, long_mode
 from ..._algebra.ranks import Ranks
 from ..._algebra.spectrum import leading_vectors
-from ..._algebra.subspaces import ROUGH, Attempt, Effort, SubspaceFitter
+from ..._algebra.subspaces import Attempt, Effort, SubspaceFitter
 from ..._algebra.tensors import contracted
 from ..._algebra.workspace import Factors, Solution
 from ..._data.checks import MAX_CELLS
@@ -55,7 +55,8 @@ def fit_once(
         factors = start.factors if isinstance(start, Solution) else start
         start, precise = fit_along(data, mode, ranks, effort, factors, parallel)
         if precise:
-            return start if rival is None or _beats(start.sse, rival, 10.0 * ROUGH, data) else rival
+            resolution = SubspaceFitter.resolution
+            return start if rival is None or _beats(start.sse, rival, resolution, data) else rival
         done, effort = start.n_iter, effort._replace(max_iter=effort.max_iter - start.n_iter)
     fitter, begun = _started(data, ranks, start, effort.seed, parallel), None
     if rival is not None:
